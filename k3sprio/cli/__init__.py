@@ -1,0 +1,1 @@
+"""The command line. Commands import their heavy parts when called, so each starts quickly."""

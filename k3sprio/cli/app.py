@@ -1,0 +1,49 @@
+"""The `k3sprio` command."""
+
+import importlib
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+import k3sprio.cli
+from k3sprio import __version__
+from k3sprio.cli.output import print_error
+from k3sprio.model.errors import K3sprioError
+
+app = typer.Typer(
+    name="k3sprio",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in pkgutil.iter_modules(k3sprio.cli.__path__):
+    if _commands := getattr(
+        importlib.import_module(f"k3sprio.cli.{_module.name}"), "commands", None
+    ):
+        app.add_typer(_commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"k3sprio {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Priority work starts at once on a single-node k3s box, and batch work survives it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="k3sprio")
+    except K3sprioError as error:
+        print_error(error, as_json="--json" in sys.argv)
+        sys.exit(1)

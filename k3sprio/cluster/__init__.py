@@ -1,0 +1,1 @@
+"""Kubernetes: the watches, the webhook, gates, resizes and events."""

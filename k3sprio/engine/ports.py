@@ -1,0 +1,26 @@
+"""What the loop needs from the world. The service and the demo each supply their own."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from k3sprio.model.config import Config
+from k3sprio.model.journal import Entry
+from k3sprio.model.plans import Plan
+from k3sprio.model.snapshots import Observation
+
+
+class Box(Protocol):
+    """The machine. All three are called on the loop's thread, so none may wait for long."""
+
+    def observe(self, config: Config) -> Observation: ...
+
+    def enforce(self, plan: Plan, config: Config) -> None:
+        """Make the box match the plan. Called after every observation, changed or not."""
+
+    def release(self) -> None:
+        """Undo every restraint. Called when the loop ends, however it ends."""
+
+
+class Recorder(Protocol):
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Called from any thread. Returns at once, and never raises."""

@@ -1,0 +1,1 @@
+"""Linux and systemd: cgroups, pressure, swap and probes."""

@@ -1,0 +1,1 @@
+"""Data only: workloads, snapshots, plans, quantities and the config."""

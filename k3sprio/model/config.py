@@ -1,0 +1,242 @@
+"""The settings in config.yaml. Every one has a default; docs/config.md explains them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, IPvAnyAddress, model_validator
+
+from k3sprio.model import quantities
+from k3sprio.model.errors import quoted
+from k3sprio.model.health_config import HealthConfig
+from k3sprio.model.quantities import MIB, UNLIMITED_BYTES
+from k3sprio.model.sections import (
+    AnyCase,
+    Bytes,
+    CpuMillis,
+    OneOrMany,
+    Percent,
+    Seconds,
+    Section,
+    as_text,
+)
+from k3sprio.model.windows import Window
+from k3sprio.model.workloads import Resource, Role, Word
+
+DEFAULT_GAP_PERCENT = 2  # between an upper percent and a lower one that is not given
+
+
+class OnPriority(Word):
+    AUTO = "auto"
+    PAUSE = "pause"
+    THROTTLE = "throttle"
+
+
+class ActiveWhen(Word):
+    RUNNING = "running"
+    BUSY = "busy"
+
+
+def parse_allowance_bytes(text: object) -> int:
+    word = str(text).strip().lower()
+    if word in ("off", "false"):  # YAML 1.1 tools rewrite off as false
+        return 0
+    if word == "unlimited":
+        return UNLIMITED_BYTES
+    try:
+        return quantities.parse_bytes(text)
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not a size. Write off, unlimited or, say, 2Gi"
+        ) from None
+
+
+def allowance_text(size_bytes: int) -> str:
+    words = {0: "off", UNLIMITED_BYTES: "unlimited"}
+    return words.get(size_bytes) or quantities.bytes_quantity(size_bytes)
+
+
+_READ_ALLOWANCE, _SHOW_ALLOWANCE = as_text(parse_allowance_bytes, allowance_text)
+Allowance = Annotated[int, _READ_ALLOWANCE, _SHOW_ALLOWANCE]
+Share = Annotated[Percent, Field(le=100)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+CpuCap = Annotated[CpuMillis, Field(ge=10)]  # the kernel's least: 1 ms in each 100 ms
+
+
+class PriorityRange(Section):
+    min: int = -(2**31)
+    max: int = 2**31
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "PriorityRange":
+        if self.min > self.max:
+            raise ValueError("min is above max. Swap them")
+        return self
+
+
+class Match(Section):
+    """All that is given must match. A list matches if any item does; `*` and `?` are wildcards."""
+
+    namespace: OneOrMany[str] = ()
+    labels: dict[str, str] = Field(default_factory=dict)
+    priority_class: OneOrMany[str] = ()
+    priority: PriorityRange | None = None
+    owner: OneOrMany[str] = ()  # `Job` or `CronJob/nightly-*`
+    unit: OneOrMany[str] = ()
+
+    @model_validator(mode="after")
+    def _pods_or_units(self) -> "Match":
+        pods = self.namespace or self.labels or self.priority_class or self.priority or self.owner
+        if not pods and not self.unit:
+            raise ValueError("nothing to match on. To match every pod, write namespace: '*'")
+        if pods and self.unit:
+            raise ValueError("a rule matches pods or units, not both. Split it in two")
+        return self
+
+
+class Rule(Section):
+    name: str = ""
+    match: Match
+    role: AnyCase[Role] | None = None
+    on_priority: AnyCase[OnPriority] | None = None
+    swap_bytes: Allowance | None = None
+    active_when: AnyCase[ActiveWhen] | None = None
+    max_pause_s: Seconds | None = None
+    keep_requests: bool | None = None
+
+
+class PriorityConfig(Section):
+    namespaces: OneOrMany[str] = ("*",)
+    start_timeout_s: Seconds = 60
+    busy_cpu_millis: CpuMillis = 100
+    idle_delay_s: Seconds = 30
+    stall_percent: Annotated[Share, Field(ge=1)] = 10
+
+
+class BatchConfig(Section):
+    on_priority: AnyCase[OnPriority] = OnPriority.AUTO
+    max_pause_s: Seconds = 600
+    shortest_max_pause_s: Seconds = 10
+    longest_max_pause_s: Seconds = 86400
+    turn_s: Annotated[Seconds, Field(ge=1)] = 120
+    turn_cpu_millis: CpuCap = 100
+    cpu_floor_millis: CpuCap = 20
+    probe_cpu_floor_millis: CpuCap = 250
+    eased_cpu_millis: CpuCap = 600
+    min_hold_s: Seconds = 5
+    resume_gap_s: Seconds = 2
+    disk_bytes_per_second: Annotated[Bytes, Field(ge=4096)] | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "BatchConfig":
+        if self.shortest_max_pause_s > self.longest_max_pause_s:
+            raise ValueError("shortest-max-pause is above longest-max-pause. Lower it")
+        return self
+
+
+class Trigger(Section):
+    """Batch work is held back above the upper percent, until it is down to the lower."""
+
+    enabled: bool = True
+    upper_percent: Annotated[Percent, Field(ge=1)]
+    lower_percent: Percent | None = None
+    priority_threshold: int | None = None  # workloads above it are never taken
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Trigger":
+        if self.lower_percent is not None and self.lower_percent >= self.upper_percent:
+            raise ValueError(
+                f"lower-percent ({self.lower_percent}) must be below upper-percent "
+                f"({self.upper_percent}). Lower it, or leave it out"
+            )
+        return self
+
+    @property
+    def target_percent(self) -> int:
+        if self.lower_percent is None:
+            return max(0, self.upper_percent - DEFAULT_GAP_PERCENT)
+        return self.lower_percent
+
+
+class CpuRequestsTrigger(Trigger):
+    upper_percent: Annotated[Percent, Field(ge=1)] = 110
+
+
+class MemoryRequestsTrigger(Trigger):
+    upper_percent: Annotated[Percent, Field(ge=1)] = 105
+
+
+class UsageTrigger(Trigger):
+    upper_percent: Annotated[Share, Field(ge=1)] = 95
+
+
+def _trigger(**keys: Any) -> Any:
+    return Field(default=keys, validate_default=True)
+
+
+class CpuPoolConfig(Section):
+    margin_percent: Share = 5
+    floor_millis: CpuMillis = 50
+    requests: CpuRequestsTrigger = _trigger(lower_percent=100)
+    usage: UsageTrigger = _trigger(enabled=False)  # a busy CPU is the aim, not a danger
+
+
+class MemoryPoolConfig(Section):
+    margin_percent: Share = 5
+    floor_bytes: Bytes = 32 * MIB
+    overcommit_ratio: Annotated[float, Field(ge=1, le=100)] = 1.0
+    requests: MemoryRequestsTrigger = _trigger(lower_percent=100)
+    usage: UsageTrigger = _trigger(lower_percent=90)
+
+
+class PoolConfig(Section):
+    cpu: CpuPoolConfig = Field(default_factory=CpuPoolConfig)
+    memory: MemoryPoolConfig = Field(default_factory=MemoryPoolConfig)
+
+    def __getitem__(self, resource: Resource) -> CpuPoolConfig | MemoryPoolConfig:
+        return self.cpu if resource is Resource.CPU else self.memory
+
+
+class SwapConfig(Section):
+    zram_ratio: Annotated[float, Field(ge=1, le=10)] = 1.0
+    max_per_pod_bytes: Allowance = UNLIMITED_BYTES
+    soft_percent: Share = 80
+    hard_percent: Share = 95
+    thrash_percent: Annotated[Share, Field(ge=1)] = 30
+    evict: bool = False
+    daily_write_budget_bytes: Bytes | None = None
+    trim: bool = False
+    memory_low: AnyCase[Literal["priority", "all", "none"]] = "priority"
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "SwapConfig":
+        if self.soft_percent > self.hard_percent:
+            raise ValueError("soft-percent is above hard-percent. Lower it")
+        return self
+
+
+class HistoryConfig(Section):
+    retention_s: Annotated[Seconds, Field(ge=3600)] = 90 * 86400
+    max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
+
+
+class WebhookConfig(Section):
+    port: Port = 10281
+
+
+class MetricsConfig(Section):
+    enabled: bool = True
+    address: IPvAnyAddress = Field(default="127.0.0.1", validate_default=True)
+    port: Port = 10282
+
+
+class Config(Section):
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    rules: tuple[Rule, ...] = ()
+    windows: tuple[Window, ...] = ()
+    priority: PriorityConfig = Field(default_factory=PriorityConfig)
+    batch: BatchConfig = Field(default_factory=BatchConfig)
+    pool: PoolConfig = Field(default_factory=PoolConfig)
+    swap: SwapConfig = Field(default_factory=SwapConfig)
+    history: HistoryConfig = Field(default_factory=HistoryConfig)
+    webhook: WebhookConfig = Field(default_factory=WebhookConfig)
+    metrics: MetricsConfig = Field(default_factory=MetricsConfig)
+    health: HealthConfig = Field(default_factory=HealthConfig)

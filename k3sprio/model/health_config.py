@@ -1,0 +1,7 @@
+"""The `health` section of the config."""
+
+from k3sprio.model.sections import Section
+
+
+class HealthConfig(Section):
+    pass

@@ -1,0 +1,24 @@
+"""The names and places that users and their programs rely on. None of them may change."""
+
+from pathlib import Path
+
+PREFIX = "k3sprio.io/"
+ROLE_LABEL = PREFIX + "role"
+LEDGER_ANNOTATION = PREFIX + "ledger"
+GATE = PREFIX + "queue"
+
+PRIORITY_CLASS = "k3sprio-priority"
+BATCH_CLASS = "k3sprio-batch"
+WEBHOOK_CONFIGURATION = "k3sprio"
+
+GROUP = "k3sprio"
+UNIT = "k3sprio.service"
+LIFT_GATES_UNIT = "k3sprio-lift-gates"  # a transient timer and service; see the unit file
+PRIORITIZE_SCOPES = "k3sprio-prioritize-*.scope"
+
+CONFIG_FILE = Path("/etc/k3sprio/config.yaml")
+STATE_DIR = Path("/var/lib/k3sprio")
+RUN_DIR = Path("/run/k3sprio")
+HISTORY_FILE = STATE_DIR / "history.db"
+CONTROL_SOCKET = RUN_DIR / "control.sock"
+K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")

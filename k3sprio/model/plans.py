@@ -1,0 +1,138 @@
+"""What the policy wants, and what it remembers from one plan to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from k3sprio.model.config import ActiveWhen, OnPriority
+from k3sprio.model.reasons import Reason
+from k3sprio.model.workloads import NOTHING, Resources, Role, Word, Workload
+
+NEVER_S = float("-inf")
+
+
+class Action(Word):
+    NONE = "none"
+    QUEUE = "queue"
+    THROTTLE = "throttle"
+    PAUSE = "pause"
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    reason: Reason
+    detail: str = ""  # the names and figures of this case
+
+    def __str__(self) -> str:
+        return f"{self.reason.meaning}: {self.detail}" if self.detail else self.reason.meaning
+
+
+@dataclass(frozen=True, slots=True)
+class Treatment:
+    """A workload's role and settings, after labels, rules, defaults and maxima."""
+
+    role: Role
+    source: str  # where the role comes from
+    on_priority: OnPriority
+    active_when: ActiveWhen
+    max_pause_s: float
+    swap_bytes: int | None  # None leaves the kubelet's allowance alone
+    keep_requests: bool
+    system: bool = False
+    ignored: tuple[str, ...] = ()  # bad labels and annotations
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    workload: Workload
+    treatment: Treatment
+    action: Action
+    why: Why
+    charge: Resources = NOTHING  # against the pool; for other roles, what it takes from the pool
+    cpu_cap_millis: int | None = None
+    memory_cap_bytes: int | None = None
+    swap_out_bytes: int = 0  # to push to swap now
+    memory_low_bytes: int = 0
+    evict: bool = False
+    queue_position: int | None = None  # from 1
+    warnings: tuple[Why, ...] = ()
+
+    @property
+    def claims(self) -> bool:
+        """Whether it is priority work that batch work makes way for."""
+        return self.why.reason in (Reason.STARTING, Reason.ACTIVE)
+
+    @property
+    def restrained(self) -> bool:
+        return self.action in (Action.THROTTLE, Action.PAUSE)
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """allocatable - margin - system - others + overcommit = size"""
+
+    allocatable: Resources
+    margin: Resources
+    system: Resources
+    others: Resources
+    overcommit: Resources
+    size: Resources
+    usable_swap_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    """What the policy remembers of one workload. Times are on the monotonic clock."""
+
+    action: Action = Action.NONE
+    since_s: float = NEVER_S  # when it took this action
+    held_s: float | None = None  # since when it has been queued or restrained, without a break
+    cpu_cap_millis: int | None = None
+    starting_s: float | None = None  # when it could first be scheduled
+    busy_s: float = NEVER_S
+    cpu_hold: Why | None = None
+    memory_hold: Why | None = None
+    hold_changed_s: float = NEVER_S
+    guard: Why | None = None
+    guard_until_s: float = NEVER_S
+    turn_until_s: float = NEVER_S
+    eased_until_s: float = NEVER_S
+    admitted: Why | None = None  # its gate is on its way out
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """The CPU that throttled batch work shares, and the stalls that cut it."""
+
+    cpu_millis: int | None = None
+    at_s: float = NEVER_S
+    stalled_since_s: float | None = None
+    pause_until_s: float = NEVER_S
+    pause_s: float = 0.0  # the length of the last such pause
+
+
+@dataclass(frozen=True, slots=True)
+class SwapWatch:
+    """How long the node has been in trouble, and how much it swapped today."""
+
+    thrashing_since_s: float | None = None
+    exhausted_since_s: float | None = None
+    acted_s: float = NEVER_S
+    trimmed_s: float = NEVER_S
+    day_started_s: float = NEVER_S
+    written_before_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    tracks: Mapping[str, Track] = field(default_factory=dict)  # by UID
+    budget: Budget = Budget()
+    swap: SwapWatch = SwapWatch()
+    resumed_s: float = NEVER_S
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    decisions: Mapping[str, Decision]  # by UID
+    pool: Pool
+    state: State
+    look_again_s: float  # how soon, if nothing happens first

@@ -1,0 +1,90 @@
+"""Everything that one decision may know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from k3sprio.model.workloads import Resources, Workload
+
+EVERYTHING = "*"  # the key of a hold on all workloads
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one workload uses now. A stall is None where the kernel cannot tell."""
+
+    cpu_millis: int = 0
+    memory_bytes: int = 0  # resident, less the file cache that it is not using
+    swap_bytes: int = 0
+    growth_bytes_per_s: int = 0  # of memory and swap together
+    major_faults_per_s: int = 0
+    cpu_stall_percent: float | None = None
+    memory_stall_percent: float | None = None
+    cpu_used_s: float = 0.0  # since it started
+
+
+@dataclass(frozen=True, slots=True)
+class Swap:
+    disk_bytes: int = 0
+    zram_bytes: int = 0
+    used_bytes: int = 0
+    in_bytes_per_s: int = 0
+    out_bytes_per_s: int = 0
+    written_bytes: int = 0  # since boot
+
+    @property
+    def total_bytes(self) -> int:
+        return self.disk_bytes + self.zram_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Pressure:
+    """The share of time in which work waited, from PSI."""
+
+    cpu_percent: float = 0.0
+    memory_percent: float = 0.0
+    memory_full_percent: float = 0.0
+    io_percent: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    capacity: Resources
+    allocatable: Resources
+    used: Resources  # by everything; memory is the total less what is available
+    swap: Swap = Swap()
+    pressure: Pressure | None = None  # None without PSI
+    peers: int = 0  # other nodes in the cluster
+
+    @property
+    def available_bytes(self) -> int:
+        return max(0, self.capacity.memory_bytes - self.used.memory_bytes)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What the box looks like."""
+
+    node: Node
+    workloads: tuple[Workload, ...] = ()
+    usage: Mapping[str, Usage] = field(default_factory=dict)  # by UID
+    failed_probes: frozenset[str] = frozenset()  # UIDs, since the last observation
+    notices: tuple[str, ...] = ()  # standing trouble, such as an API that does not answer
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """An operator's order to keep a workload paused, or running."""
+
+    pause: bool
+    actor: str
+    until_s: float | None = None  # on the monotonic clock
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    now_s: float  # monotonic; every timer uses it, so a clock jump moves none
+    now_at: float  # Unix time, for time windows and the history
+    box: Observation
+    holds: Mapping[str, Hold] = field(default_factory=dict)  # by UID, or EVERYTHING
+    node_problem: str = ""  # a condition whose remedy is to pause batch

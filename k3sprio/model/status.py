@@ -1,0 +1,107 @@
+"""The JSON that `status`, `explain`, `plan`, the metrics and the dashboard are made from.
+
+Keys are only ever added. None means unavailable, never zero.
+"""
+
+from typing import Any, TypedDict
+
+
+class Amounts(TypedDict):
+    cpu_millis: int
+    memory_bytes: int
+
+
+class WarningStatus(TypedDict):
+    reason: str
+    message: str
+
+
+class ContainerStatus(TypedDict):
+    name: str
+    id: str
+    restarts: int
+    # These three are read live, and only for `explain`.
+    frozen: bool | None
+    swap_bytes: int | None
+    swap_allowance_bytes: int | None  # UNLIMITED_BYTES for no limit
+    swap_note: str  # why the allowance is what it is
+
+
+class WorkloadStatus(TypedDict):
+    uid: str
+    kind: str
+    namespace: str
+    name: str
+    role: str
+    role_source: str
+    action: str  # none, queue, throttle, pause
+    state: str  # running, waiting, terminating, finished, queued, throttled, paused
+    reason: str
+    message: str
+    claims: bool
+    held_back_s: float | None
+    queue_position: int | None
+    priority: int
+    requests: Amounts
+    ledger: Amounts
+    charge: Amounts
+    cpu_millis: int | None
+    memory_bytes: int | None
+    swap_bytes: int | None
+    cpu_cap_millis: int | None
+    memory_cap_bytes: int | None
+    settings: dict[str, str]  # the effective value of each annotation that applies to its role
+    warnings: list[WarningStatus]  # promises at risk
+    notes: list[str]  # what to expect, such as NotReady while paused
+    containers: list[ContainerStatus]
+
+
+class SwapStatus(TypedDict):
+    disk_bytes: int
+    zram_bytes: int
+    used_bytes: int
+    usable_bytes: int
+    in_bytes_per_s: int
+    out_bytes_per_s: int
+    written_bytes: int  # since boot
+    written_today_bytes: int
+
+
+class PressureStatus(TypedDict):
+    cpu_percent: float
+    memory_percent: float
+    memory_full_percent: float
+    io_percent: float
+
+
+class NodeStatus(TypedDict):
+    name: str
+    capacity: Amounts
+    used: Amounts
+    swap: SwapStatus
+    pressure: PressureStatus | None
+
+
+class PoolStatus(TypedDict):
+    """allocatable - margin - system - others + overcommit = size"""
+
+    allocatable: Amounts
+    margin: Amounts
+    system: Amounts
+    others: Amounts
+    overcommit: Amounts
+    size: Amounts
+    charged: Amounts  # by admitted batch work that is not paused
+
+
+class Status(TypedDict):
+    version: str
+    at: float  # Unix time
+    summary: str  # one sentence
+    notices: list[str]  # standing trouble and fallbacks in use
+    node: NodeStatus
+    pool: PoolStatus
+    pods: list[WorkloadStatus]  # systemd units too
+    # Sections that other parts add, by name: `service` (pid, started_at, dry_run, api_connected,
+    # webhook_calls) and `health`.
+    sections: dict[str, dict[str, Any]]

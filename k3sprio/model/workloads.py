@@ -1,0 +1,172 @@
+"""A pod, a systemd unit or a local process, reduced to what decisions need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class Word(str, Enum):
+    """An enum that prints and serialises as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Role(Word):
+    PRIORITY = "priority"
+    BATCH = "batch"
+    NORMAL = "normal"
+
+
+class Kind(Word):
+    POD = "pod"
+    UNIT = "unit"
+    PROCESS = "process"
+
+
+class Phase(Word):
+    WAITING = "waiting"  # nothing has started yet
+    UNSCHEDULABLE = "unschedulable"
+    RUNNING = "running"  # something has started, if only an init container
+    FINISHED = "finished"
+
+
+class Resource(Word):
+    CPU = "cpu"
+    MEMORY = "memory"
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+
+    def __getitem__(self, resource: Resource) -> int:
+        return self.cpu_millis if resource is Resource.CPU else self.memory_bytes
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(self.cpu_millis + other.cpu_millis, self.memory_bytes + other.memory_bytes)
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        """Never below zero."""
+        return Resources(
+            max(0, self.cpu_millis - other.cpu_millis),
+            max(0, self.memory_bytes - other.memory_bytes),
+        )
+
+    def at_least(self, other: "Resources") -> "Resources":
+        return Resources(
+            max(self.cpu_millis, other.cpu_millis), max(self.memory_bytes, other.memory_bytes)
+        )
+
+    def fits_in(self, room: "Resources") -> bool:
+        return self.cpu_millis <= room.cpu_millis and self.memory_bytes <= room.memory_bytes
+
+
+NOTHING = Resources()
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A liveness probe."""
+
+    port: int | None  # None for an exec probe
+    period_s: int = 10
+    timeout_s: int = 1
+    failure_threshold: int = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    id: str = ""  # without the runtime's prefix; empty until it exists
+    running: bool = False
+    started: bool = False  # running, and past its startup probe
+    awaited: bool = False  # yet to be created, or to be created again
+    restarts: int = 0
+    last_exit: str = ""  # such as OOMKilled
+    requests: Resources = NOTHING
+    limits: Resources = NOTHING
+    liveness: Probe | None = None
+    has_readiness_probe: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a workload ended, or why it is being deleted."""
+
+    outcome: str  # Succeeded, Failed, OOMKilled, PreemptionByScheduler, ...
+    killed: bool = False  # not by its own doing
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    uid: str
+    name: str
+    namespace: str = ""
+    kind: Kind = Kind.POD
+    created_at: float = 0.0  # Unix time
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # ours, without the prefix
+    namespace_role: str | None = None  # the role label of its namespace
+    priority_class: str = ""
+    priority: int = 0
+    owners: tuple[Owner, ...] = ()  # the direct owner, then the one that implies
+    static: bool = False
+
+    phase: Phase = Phase.RUNNING
+    node_name: str = ""
+    gated: bool = False  # by us
+    gated_by_others: bool = False
+    deleting: bool = False
+    ending: Ending | None = None
+    qos_class: str = "Burstable"
+    cgroup_id: str = ""  # a pod's UID as the kubelet knows it; a unit's cgroup path
+    containers: tuple[Container, ...] = ()
+
+    requests: Resources = NOTHING  # as the scheduler counts them now
+    ledger: Resources = NOTHING  # as its author wrote them
+    limits: Resources = NOTHING  # zero where any container has none
+    kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
+    exclusive: frozenset[str] = frozenset()  # devices and host ports: `nvidia.com/gpu`, `80/TCP`
+    deadline_s: int | None = None  # activeDeadlineSeconds, its own or its Job's
+    endless: bool = False  # restartPolicy Always
+    behind_service: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def given_up(self) -> Resources:
+        return self.ledger - self.requests
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [container.liveness for container in self.containers if container.liveness]
+
+    @property
+    def holds_device(self) -> bool:
+        return any(not name[0].isdigit() for name in self.exclusive)
+
+    @property
+    def working(self) -> bool:
+        """Whether any process of it runs."""
+        if self.kind is Kind.POD:
+            return any(container.running for container in self.containers)
+        return self.phase is Phase.RUNNING
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether a container runs but has not passed its startup probe."""
+        return any(container.running and not container.started for container in self.containers)

@@ -1,0 +1,1 @@
+"""Every decision, as pure functions: no I/O and no clock. Start at `planner.plan`."""
