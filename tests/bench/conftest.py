@@ -1,0 +1,1 @@
+from tests.lab.harness.fixtures import *  # noqa: F403

@@ -1,0 +1,188 @@
+"""The box's disk, built in layers that are each cached under a hash of their inputs."""
+
+import hashlib
+import inspect
+import json
+import os
+import shutil
+import sys
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from .keys import ensure_keys
+from .settings import (
+    GUEST_PACKAGES,
+    GUEST_PYTHON_VERSION,
+    GUEST_VENV,
+    HOME,
+    IMAGE,
+    KEYS,
+    KUBECONFIG,
+    REPO,
+    LabError,
+)
+from .tools import host, install_missing
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # pytest depends on it
+
+LAYERS = HOME / "layers"
+GUEST_FILES = REPO / "tests/lab/guest"
+WORKLOADS = REPO / "tests/lab/workloads"
+DISK_SIZE = "16G"
+KEPT_PER_LAYER = 4
+DEBIAN_PACKAGES = (
+    "systemd,systemd-sysv,udev,dbus,kmod,procps,iproute2,iptables,openssh-server,curl,tmux,"
+    "linux-image-cloud-amd64,initramfs-tools,zstd,containerd,runc,containernetworking-plugins,"
+    "python3,python3-venv,cryptsetup,e2fsprogs,xfsprogs,btrfs-progs,busybox-static,tzdata"
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    debian: Path
+    programs: Path
+    disk: Path
+
+
+def build(variant, say=print):
+    install_missing(say)
+    ensure_keys()
+
+    def layer(builder, *arguments, files=()):
+        return _cached(builder, arguments, files, say)
+
+    with ThreadPoolExecutor() as pool:
+        download = pool.submit(layer, _kubernetes, variant.kubernetes)
+        debian = layer(_debian, DEBIAN_PACKAGES)
+        kubernetes = download.result()
+    python = layer(_python, debian, _dependencies())
+    workloads = layer(_workloads, debian, files=_files_in(WORKLOADS))
+    parts = debian, kubernetes, python, workloads, variant.cgroup_driver
+    disk = layer(_disk, *parts, files=[*_files_in(GUEST_FILES), KUBECONFIG])
+    return Image(debian, kubernetes / "bin", disk / "disk.img")
+
+
+def _dependencies():
+    return tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
+def byte_compile(debian, folder):
+    """Compile what will lie in the guest's packages, with the guest's Python but at full speed."""
+    libraries = debian / "usr/lib/x86_64-linux-gnu"
+    python = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    python += [debian / f"usr/bin/python{GUEST_PYTHON_VERSION}", "-S", "-m", "compileall"]
+    options = ["-qq", "-j0", "-s", folder, "-p", GUEST_PACKAGES]
+    # A file that does not compile fails with a better message when it is imported.
+    host(
+        "sh", "-c", '"$@" || :', "-", *python, *options, folder, env={"PYTHONHOME": debian / "usr"}
+    )
+
+
+def _files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in files if "__pycache__" not in path.parts)
+
+
+def _cached(builder, arguments, files, say):
+    digest = hashlib.sha256(repr((inspect.getsource(builder), arguments)).encode())
+    for path in files:
+        digest.update(path.name.encode() + path.read_bytes())
+    name = builder.__name__.lstrip("_")
+    folder = LAYERS / f"{name}-{digest.hexdigest()[:12]}"
+    done = folder.with_suffix(".done")
+    if not done.exists():
+        say(f"lab: building the {name} layer")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        builder(folder, *arguments)
+    done.touch()
+    for old in sorted(LAYERS.glob(f"{name}-*.done"), key=os.path.getmtime)[:-KEPT_PER_LAYER]:
+        old.unlink()
+        shutil.rmtree(old.with_suffix(""))
+    return folder
+
+
+def _debian(folder, packages):
+    host("mmdebstrap", "--quiet", "--variant=minbase", f"--include={packages}", "bookworm", folder)
+
+
+def _kubernetes(folder, version):
+    if not shutil.which("micromamba"):
+        raise LabError("The lab gets Kubernetes from conda-forge. Put micromamba on the PATH.")
+    packages = f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"
+    folder.rmdir()
+    host("micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge", *packages)
+
+
+def _python(folder, debian, dependencies):
+    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"
+    host(*pip, "--python-version", GUEST_PYTHON_VERSION, "--target", folder, *dependencies)
+    byte_compile(debian, folder)
+
+
+def _workloads(folder, debian):
+    """One container image, in `docker save` format, serves as workload and as sandbox."""
+    root = folder / "root"
+    (root / "bin").mkdir(parents=True)
+    sources = sorted(WORKLOADS.glob("*.c"))
+    host("gcc", "-O1", "-Wall", "-static", "-s", "-pthread", "-o", root / "bin/work", *sources)
+    shutil.copy(WORKLOADS / "busy_server.py", root)
+    shutil.copy(debian / "bin/busybox", root / "bin")
+    for applet in set(host(root / "bin/busybox", "--list").split()) - {"busybox"}:
+        (root / "bin" / applet).symlink_to("busybox")
+    # With the box's /usr mounted, these make its Python run in a container.
+    for name in ("lib", "lib64"):
+        (root / name).symlink_to(f"usr/{name}")
+    host("tar", "-C", root, "-cf", folder / "layer.tar", ".")
+    digest = hashlib.sha256((folder / "layer.tar").read_bytes()).hexdigest()
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Cmd": ["sleep", "inf"], "Env": ["PATH=/bin:/usr/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with tarfile.open(folder / "work.tar", "w") as archive:
+        for name in ("config.json", "manifest.json", "layer.tar"):
+            archive.add(folder / name, name)
+
+
+def _disk(folder, debian, kubernetes, python, workloads, cgroup_driver):
+    root = folder / "root"
+
+    def place(source, target):
+        # The tree is hard-linked to the layers below, so files are replaced, never written into.
+        path = root / target.lstrip("/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        host("cp", "-RLT", "--preserve=timestamps", "--remove-destination", source, path)
+
+    host("cp", "-al", debian, root)
+    place(GUEST_FILES, "/")
+    place(KUBECONFIG, "/etc/kubeconfig")
+    place(KEYS / "ssh.pub", "/root/.ssh/authorized_keys")
+    place(kubernetes / "bin/kubelet", "/usr/local/bin/kubelet")
+    place(workloads / "work.tar", "/opt/lab/work.tar")
+    place(workloads / "root/bin/work", "/opt/lab/work")
+    place(python, GUEST_PACKAGES)
+    venv = root / GUEST_VENV.lstrip("/")
+    (venv / "bin").mkdir()
+    (venv / "bin/python").symlink_to("/usr/bin/python3")
+    (venv / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+    for name in ("etc/resolv.conf", "root/.bashrc"):
+        (root / name).unlink(missing_ok=True)
+        (root / name).touch()
+    if cgroup_driver == "cgroupfs":
+        edits = "s/^cgroupDriver: .*/cgroupDriver: cgroupfs/; s/\\(SystemdCgroup =\\).*/\\1 false/"
+        host("sed", "-i", edits, root / "etc/kubelet.yaml", root / "etc/containerd/config.toml")
+    host("chroot", root, "systemctl", "enable", "kubelet", "containerd", "ssh", "systemd-networkd")
+    timers = "apt-daily", "apt-daily-upgrade", "dpkg-db-backup", "e2scrub_all", "fstrim"
+    host("chroot", root, "systemctl", "mask", *(f"{timer}.timer" for timer in timers))
+    host("mkfs.ext4", "-q", "-E", "lazy_itable_init=0", "-d", root, folder / "disk.img", DISK_SIZE)
+    shutil.rmtree(root)
