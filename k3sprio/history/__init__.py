@@ -1,0 +1,1 @@
+"""What happened, in SQLite: the service writes through `recorder`, all others use `reader`."""

@@ -1,0 +1,169 @@
+"""Writes the journal to the history on a thread of its own, so that no disk can hold the loop."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from k3sprio.history import database, writing
+from k3sprio.model.config import HistoryConfig
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.journal import Entry, Verb
+from k3sprio.model.reasons import Reason
+
+MAX_WAITING_ENTRIES = 2000  # about 1 MiB
+RETRY_S = 5.0
+PRUNE_EVERY_S = 3600.0
+
+log = logging.getLogger(__name__)
+
+
+class HistoryRecorder:
+    """While the file cannot be written, the newest entries wait in memory."""
+
+    def __init__(self, path: Path, config: HistoryConfig) -> None:
+        self._path = path
+        self._config = config
+        self._db: Database | None = None
+        self._inode = 0
+        self._trouble = ""
+        self._set_aside = ""
+        self._changed = threading.Condition()  # guards all that follows
+        self._waiting: deque[Entry] = deque()
+        self._lost = 0
+        self._prune_due_s = 0.0
+        self._busy = True
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+        self._thread.start()
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        if not entries:
+            return
+        with self._changed:
+            self._waiting.extend(entries)
+            self._drop_surplus()
+            self._busy = True
+            self._changed.notify_all()
+
+    def reload(self, config: HistoryConfig) -> None:
+        with self._changed:
+            self._config, self._prune_due_s, self._busy = config, 0.0, True
+            self._changed.notify_all()
+
+    def notices(self) -> list[str]:
+        """Standing trouble, for the status."""
+        return [notice for notice in (self._trouble, self._set_aside) if notice]
+
+    def flush(self, timeout_s: float = 5.0) -> bool:
+        """Wait until all that was recorded can be read, and tell whether it can."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._busy, timeout_s)
+
+    def close(self, timeout_s: float = 5.0) -> None:
+        """Write what is waiting, but do not wait for ever on a disk that hangs."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self._thread.join(timeout_s)
+
+    def _drop_surplus(self) -> None:
+        while len(self._waiting) > MAX_WAITING_ENTRIES:
+            self._waiting.popleft()
+            self._lost += 1
+
+    def _run(self) -> None:
+        while True:
+            closing = self._closing
+            worked = self._attempt()
+            if closing:
+                break
+            with self._changed:
+                if not worked:
+                    self._changed.wait_for(lambda: self._closing, RETRY_S)
+                elif not self._waiting and self._prune_due_s > time.monotonic():
+                    self._busy = False
+                    self._changed.notify_all()
+                    idle_s = self._prune_due_s - time.monotonic()
+                    self._changed.wait_for(lambda: self._busy or self._closing, idle_s)
+        if self._db:
+            database.close_writer(self._db, self._path)
+
+    def _attempt(self) -> bool:
+        try:
+            try:
+                self._work()
+            except sqlite3.Error as error:
+                if not database.is_damage(error):
+                    raise
+                self._disconnect()
+                aside = database.set_aside(self._path)
+                self._set_aside = (
+                    f"The history was damaged ({error}), so a new one was begun. "
+                    f"The old file is {aside}"
+                )
+                log.error("%s", self._set_aside)
+                self._work()
+        except (sqlite3.Error, OSError, K3sprioError) as error:
+            self._disconnect()
+            place = "" if str(self._path) in str(error) else f"{self._path}: "
+            trouble = f"History is not being recorded: {place}{error}"
+            if not self._trouble:
+                log.error("%s", trouble)
+            self._trouble = trouble
+            return False
+        if self._trouble:
+            log.info("History is being recorded again")
+        self._trouble = ""
+        return True
+
+    def _work(self) -> None:
+        db = self._connection()
+        self._write(db)
+        with self._changed:
+            if self._prune_due_s > time.monotonic():
+                return
+            config, self._prune_due_s = self._config, time.monotonic() + PRUNE_EVERY_S
+        if writing.prune(db, time.time() - config.retention_s, config.max_rows):
+            self._prune_due_s = 0.0
+
+    def _write(self, db: Database) -> None:
+        with self._changed:
+            entries, lost = list(self._waiting), self._lost
+            self._waiting.clear()
+            self._lost = 0
+        if not entries:
+            return
+        message = f"{lost} entries before this one could not be written, and are lost"
+        gap = [Entry(entries[0].at, Verb.WARN, Reason.SERVICE, message)] if lost else []
+        try:
+            writing.append(db, gap + entries, after_gap=bool(lost))
+        except (sqlite3.IntegrityError, OverflowError):
+            log.exception("Dropped %d entries, as one holds a number out of range", len(entries))
+            with self._changed:
+                self._lost += lost + len(entries)
+        except sqlite3.Error:
+            with self._changed:
+                self._waiting.extendleft(reversed(entries))
+                self._lost += lost
+                self._drop_surplus()
+            raise
+
+    def _connection(self) -> Database:
+        # An operator may have moved or removed the file.
+        if not self._path.exists() or self._path.stat().st_ino != self._inode:
+            self._disconnect()
+        if self._db is None:
+            self._db = database.open_for_writing(self._path)
+            self._inode = self._path.stat().st_ino
+        return self._db
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()

@@ -1,0 +1,92 @@
+"""What the history answers with. It is the JSON of `history`, so keys are only ever added."""
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+from k3sprio.model.workloads import Word
+
+
+class SpanState(Word):
+    """Where several fall in one column of a timeline, the first listed shows."""
+
+    PAUSED = "paused"
+    THROTTLED = "throttled"
+    QUEUED = "queued"
+    PRIORITY = "priority"  # it claims the box
+    RUNNING = "running"
+
+
+class Row(TypedDict):
+    """A journal entry. The workload's five keys are None for the service and the node."""
+
+    id: int
+    at: float  # Unix time
+    time: str  # the same, in ISO 8601 and UTC
+    action: str
+    reason: str
+    message: str
+    namespace: str | None
+    name: str | None
+    uid: str | None
+    kind: str | None
+    role: str | None
+    causes: list[str]
+    actor: str
+    size_bytes: int | None
+    duration_s: float | None
+    cpu_s: float | None
+
+
+class HeldBack(TypedDict):
+    uid: str
+    namespace: str
+    name: str
+    paused_s: float
+    throttled_s: float
+    queued_s: float
+
+
+class Episode(TypedDict):
+    """One stretch in which a priority workload claimed the box."""
+
+    id: int
+    uid: str
+    namespace: str
+    name: str
+    started_at: float
+    ended_at: float | None  # None while it lasts
+    duration_s: float
+    startup_s: float | None  # None if it was running when first seen
+    end_reason: str | None
+    held_back: list[HeldBack]
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """All that is given must match."""
+
+    pod: str = ""  # a name, namespace/name or UID; the name may hold * and ?
+    namespace: str = ""
+    actions: tuple[str, ...] = ()
+    since_at: float | None = None
+    until_at: float | None = None
+    search: str = ""  # words, each of which must begin a word of the entry
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    uid: str
+    title: str
+    role: str
+    cells: list[SpanState | None]  # one for each column
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    priority: list[bool]  # for each column, whether any episode touches it
+    lanes: list[Lane]  # priority first, then batch; the most recently active first
+    truncated: bool  # whether more workloads were active than have a lane
+
+
+def title_of(namespace: str | None, name: str | None) -> str:
+    return f"{namespace}/{name}" if namespace else name or ""

@@ -1,0 +1,102 @@
+"""The stored format. docs/history.md describes it for people who query it themselves."""
+
+from sqlite_utils import Database
+
+# Append only: step N takes a file from version N to N + 1, and a released step never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE entries (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        action TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        message TEXT NOT NULL,
+        namespace TEXT,
+        name TEXT,
+        uid TEXT,
+        kind TEXT,
+        role TEXT,
+        causes TEXT NOT NULL,
+        actor TEXT NOT NULL,
+        size_bytes INTEGER,
+        duration_s REAL,
+        cpu_s REAL
+    );
+    CREATE INDEX entries_by_time ON entries (at);
+    CREATE INDEX entries_by_uid ON entries (uid, at);
+    CREATE INDEX entries_by_name ON entries (name, at);
+    CREATE INDEX entries_by_namespace ON entries (namespace, at);
+    CREATE INDEX entries_by_action ON entries (action, at);
+
+    CREATE VIRTUAL TABLE entries_fts USING fts5 (
+        action, reason, message, namespace, name, actor,
+        content="entries", content_rowid="id", detail=none, columnsize=0
+    );
+    CREATE TRIGGER entries_added AFTER INSERT ON entries BEGIN
+        INSERT INTO entries_fts (rowid, action, reason, message, namespace, name, actor)
+        VALUES (new.id, new.action, new.reason, new.message, new.namespace, new.name, new.actor);
+    END;
+    CREATE TRIGGER entries_removed AFTER DELETE ON entries BEGIN
+        INSERT INTO entries_fts
+            (entries_fts, rowid, action, reason, message, namespace, name, actor)
+        VALUES ('delete', old.id, old.action, old.reason, old.message, old.namespace, old.name,
+            old.actor);
+    END;
+
+    CREATE TABLE workloads (
+        uid TEXT PRIMARY KEY,
+        namespace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        role TEXT NOT NULL,
+        started_at REAL NOT NULL,
+        ended_at REAL
+    );
+    CREATE INDEX workloads_by_end ON workloads (role, ended_at, started_at);
+
+    CREATE TABLE spans (
+        id INTEGER PRIMARY KEY,
+        uid TEXT REFERENCES workloads (uid),
+        state TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        for_priority INTEGER NOT NULL,
+        started_at REAL NOT NULL,
+        ended_at REAL
+    );
+    CREATE INDEX spans_by_state ON spans (uid, state, started_at, ended_at);
+    CREATE INDEX spans_by_end ON spans (ended_at);
+
+    CREATE TABLE episodes (
+        id INTEGER PRIMARY KEY,
+        uid TEXT NOT NULL REFERENCES workloads (uid),
+        started_at REAL NOT NULL,
+        ended_at REAL,
+        startup_s REAL,
+        end_reason TEXT
+    );
+    CREATE INDEX episodes_by_uid ON episodes (uid);
+    CREATE INDEX episodes_by_end ON episodes (ended_at, started_at);
+
+    CREATE TABLE holds (
+        episode_id INTEGER NOT NULL REFERENCES episodes (id) ON DELETE CASCADE,
+        span_id INTEGER NOT NULL REFERENCES spans (id) ON DELETE CASCADE,
+        PRIMARY KEY (episode_id, span_id)
+    ) WITHOUT ROWID;
+    CREATE INDEX holds_by_span ON holds (span_id);
+    """,
+]
+
+
+def version_of(db: Database) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def is_newer(db: Database) -> bool:
+    return version_of(db) > len(MIGRATIONS)
+
+
+def migrate(db: Database) -> None:
+    """Each step is one transaction, so a power cut leaves a whole version."""
+    done = version_of(db)
+    for version, step in enumerate(MIGRATIONS[done:], done + 1):
+        db.conn.executescript(f"BEGIN; {step} PRAGMA user_version = {version}; COMMIT;")
