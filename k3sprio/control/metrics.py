@@ -1,0 +1,133 @@
+"""The metrics. Gauges are made from the status at each scrape, so none outlives its pod."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from k3sprio.model.journal import Entry, Verb
+from k3sprio.model.printing import printable
+from k3sprio.model.status import Amounts, Status, WorkloadStatus
+
+MAX_PODS = 250  # with series of their own; the kubelet runs 110 unless told otherwise
+_START_BUCKETS_S = (0.5, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300)
+_BATCH_STATES = ("running", "throttled", "paused", "queued")
+_POD_LABELS = ("namespace", "pod", "role")
+
+
+class Metrics:
+    """Also a recorder of the journal. Other parts add their collectors to `registry`."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._actions = Counter(
+            "k3sprio_actions", "Entries in the history.", ["action"], registry=self.registry
+        )
+        for verb in Verb:  # increase() misses the first count of a series that starts at 1
+            self._actions.labels(verb.value)
+        self._start_s = Histogram(
+            "k3sprio_priority_start_seconds",
+            "From the first sight of priority work until it runs.",
+            buckets=_START_BUCKETS_S,
+            registry=self.registry,
+        )
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self._actions.labels(entry.verb.value).inc()
+            if entry.verb is Verb.PRIORITY_RUNNING and entry.duration_s is not None:
+                self._start_s.observe(entry.duration_s)
+
+
+class StatusCollector(Collector):
+    def __init__(self, status: Callable[[], Status | None], idle_s: Callable[[], float]) -> None:
+        self._status = status
+        self._idle_s = idle_s
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("loop_age_seconds", "Since the loop last ran.", self._idle_s())
+        if status := self._status():
+            yield from _service(status)
+            yield from _node(status)
+            yield from _workloads([pod for pod in status["pods"] if pod["state"] != "finished"])
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"k3sprio_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"k3sprio_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _service(status: Status) -> Iterator[Metric]:
+    yield _gauges("build_info", "The running release.", "version", {status["version"]: 1})
+    yield _gauge("notices", "Standing trouble and fallbacks in use.", len(status["notices"]))
+    if (connected := status["sections"].get("service", {}).get("api_connected")) is not None:
+        yield _gauge("api_connected", "Whether the API server answers.", int(connected))
+
+
+def _node(status: Status) -> Iterator[Metric]:
+    pool: dict[str, Amounts] = {part: status["pool"][part] for part in ("size", "charged")}
+    cores = {part: amounts["cpu_millis"] / 1000 for part, amounts in pool.items()}
+    memory = {part: amounts["memory_bytes"] for part, amounts in pool.items()}
+    yield _gauges("pool_cpu_cores", "The batch pool's size, and its charge.", "part", cores)
+    yield _gauges("pool_memory_bytes", "The batch pool's size, and its charge.", "part", memory)
+
+    swap = status["node"]["swap"]
+    devices = {"disk": swap["disk_bytes"], "zram": swap["zram_bytes"]}
+    yield _gauges("swap_size_bytes", "The node's swap.", "device", devices)
+    yield _gauge("swap_used_bytes", "Swap in use.", swap["used_bytes"])
+    yield _gauge("swap_usable_bytes", "Swap that can back batch memory.", swap["usable_bytes"])
+    yield CounterMetricFamily(
+        "k3sprio_swap_written_bytes", "Written to swap since boot.", swap["written_bytes"]
+    )
+    if pressure := status["node"]["pressure"]:
+        shares = {
+            "cpu": pressure["cpu_percent"] / 100,
+            "memory": pressure["memory_percent"] / 100,
+            "memory_full": pressure["memory_full_percent"] / 100,
+            "io": pressure["io_percent"] / 100,
+        }
+        yield _gauges("pressure_ratio", "The share of time that work waits.", "resource", shares)
+
+
+def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
+    states = Tally(pod["state"] for pod in pods if pod["role"] == "batch")
+    longest_s = {
+        state: max((pod["held_back_s"] or 0 for pod in pods if pod["state"] == state), default=0)
+        for state in _BATCH_STATES[1:]
+    }
+    warnings = Tally(warning["reason"] for pod in pods for warning in pod["warnings"])
+    by_state = {state: states[state] for state in _BATCH_STATES}
+    claiming = sum(pod["claims"] for pod in pods)
+    yield _gauge("priority_workloads", "Priority workloads that claim the node.", claiming)
+    yield _gauges("batch_workloads", "Batch workloads.", "state", by_state)
+    yield _gauges("longest_held_back_seconds", "The longest wait going on.", "state", longest_s)
+    yield _gauges("warnings", "Workloads for which a promise is at risk.", "reason", warnings)
+
+    measured = [pod for pod in pods if pod["memory_bytes"] is not None]
+    measured.sort(key=lambda pod: (pod["role"] == "normal", -(pod["swap_bytes"] or 0)))
+    # A pod and the one that replaces it can share a name, but two series cannot.
+    shown = {
+        (printable(pod["namespace"]), printable(pod["name"]), pod["role"]): pod
+        for pod in reversed(measured[:MAX_PODS])
+    }
+    yield _gauge("pods_omitted", "Workloads left out of pod_*.", len(measured) - len(shown))
+    readings: list[tuple[str, str, Callable[[WorkloadStatus], float | None]]] = [
+        ("swap_bytes", "A workload's memory in swap.", lambda pod: pod["swap_bytes"]),
+        ("memory_bytes", "A workload's memory in RAM.", lambda pod: pod["memory_bytes"]),
+        ("held_back_seconds", "How long it has been held back.", lambda pod: pod["held_back_s"]),
+    ]
+    for name, meaning, read in readings:
+        family = GaugeMetricFamily(f"k3sprio_pod_{name}", meaning, labels=_POD_LABELS)
+        for labels, pod in shown.items():
+            if (value := read(pod)) is not None:
+                family.add_metric(labels, value)
+        yield family

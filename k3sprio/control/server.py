@@ -1,0 +1,145 @@
+"""The control socket. Its file's mode decides who may look; the peer's UID, who may act."""
+
+import grp
+import json
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, Protocol
+
+from k3sprio.control.listener import Listener, receive
+from k3sprio.control.peers import Peer
+from k3sprio.control.protocol import DeniedError, ServiceDownError, encode, encode_error
+from k3sprio.engine.orders import Order
+from k3sprio.model.errors import K3sprioError, quoted
+from k3sprio.model.names import GROUP
+from k3sprio.model.status import Status, WorkloadStatus
+from k3sprio.model.workloads import Json
+
+LONGEST_HOLD_S = 100 * 365 * 86400
+
+log = logging.getLogger(__name__)
+
+
+class Controlled(Protocol):
+    """What the socket needs of the engine. Each is called on a client's own thread."""
+
+    def status(self) -> Status | None: ...
+
+    def explain(self, target: str) -> WorkloadStatus: ...
+
+    def submit(self, order: Order) -> str: ...
+
+
+class ControlServer:
+    """A handler returns what JSON can hold, or raises `K3sprioError`."""
+
+    def __init__(self, path: Path, engine: Controlled) -> None:
+        self._path = path
+        self._engine = engine
+        self._listener: Listener | None = None
+        self._looks: dict[str, Callable[[Json], object]] = {}
+        self._acts: dict[str, Callable[[Json, str], object]] = {}
+        self.add_look("status", self._status)
+        self.add_look("explain", lambda arguments: engine.explain(text_of(arguments, "target")))
+        for verb in ("pause", "resume", "release", "refresh"):
+            self.add_act(verb, partial(self._order, verb))
+
+    def add_look(self, name: str, handler: Callable[[Json], object]) -> None:
+        self._looks[name] = handler
+
+    def add_act(self, name: str, handler: Callable[[Json, str], object]) -> None:
+        """The handler takes the arguments and the actor."""
+        self._acts[name] = handler
+
+    def start(self) -> None:
+        bound = socket.socket(socket.AF_UNIX)
+        try:
+            self._remove_stale_socket()
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            bound.bind(str(self._path))
+            self._share_with_group()  # nobody can connect before the listener listens
+        except OSError as error:
+            bound.close()
+            raise K3sprioError(
+                f"Cannot listen on {self._path}: {error.strerror or error}"
+            ) from None
+        busy = encode_error(ServiceDownError("The service has too many clients. Try again"))
+        self._listener = Listener(bound, self._answer, busy, lambda peer: Peer.of(peer).may_act)
+
+    def close(self) -> None:
+        if self._listener:
+            self._path.unlink(missing_ok=True)
+            self._listener.close()
+            self._listener = None
+
+    def _remove_stale_socket(self) -> None:
+        if self._path.is_socket():
+            with socket.socket(socket.AF_UNIX) as trial:
+                trial.settimeout(1)
+                try:
+                    trial.connect(str(self._path))
+                except ConnectionRefusedError:
+                    self._path.unlink()
+
+    def _share_with_group(self) -> None:
+        self._path.chmod(0o600)
+        if os.geteuid() == 0:
+            with suppress(KeyError):
+                os.chown(self._path, -1, grp.getgrnam(GROUP).gr_gid)
+                self._path.chmod(0o660)
+
+    def _answer(self, connection: socket.socket) -> bytes:
+        try:
+            request = json.loads(receive(connection, b"\n"))
+        except (ValueError, RecursionError) as error:
+            return encode_error(K3sprioError(f"The request is not one line of JSON: {error}"))
+        try:
+            return encode({"ok": True, "result": self._handle(request, Peer.of(connection))})
+        except K3sprioError as error:
+            return encode_error(error)
+        except Exception:
+            log.exception("A request on the control socket failed")
+            return encode_error(K3sprioError("The service failed. See: journalctl -u k3sprio"))
+
+    def _handle(self, request: object, peer: Peer) -> object:
+        if not isinstance(request, dict) or not isinstance(request.get("arguments", {}), dict):
+            raise K3sprioError("A request and its arguments must be JSON objects")
+        name, arguments = text_of(request, "request"), request.get("arguments", {})
+        if name in self._looks:
+            return self._looks[name](arguments)
+        if name not in self._acts:
+            raise K3sprioError(
+                f"The service does not know the request {quoted(name)}. "
+                "After an upgrade, restart it: sudo systemctl restart k3sprio"
+            )
+        if not peer.may_act:
+            raise DeniedError(f"Only root may {name}. Use sudo")
+        return self._acts[name](arguments, peer.actor(text_of(request, "sudo_user")))
+
+    def _status(self, _: Json) -> Status:
+        if status := self._engine.status():
+            return status
+        raise ServiceDownError("The service is starting. Try again in a moment")
+
+    def _order(
+        self, verb: Literal["pause", "resume", "release", "refresh"], arguments: Json, actor: str
+    ) -> str:
+        target, for_s = text_of(arguments, "target"), arguments.get("for_s")
+        if verb in ("pause", "resume") and not target:
+            raise K3sprioError(f"Name the pod to {verb}")
+        if for_s is not None and not (type(for_s) in (int, float) and 0 < for_s <= LONGEST_HOLD_S):
+            raise K3sprioError(f"{quoted(for_s)} is not a number of seconds above zero")
+        return self._engine.submit(Order(verb, actor, target, for_s))
+
+
+def text_of(arguments: Json, key: str) -> str:
+    """An argument that must be text, if it is given."""
+    value = arguments.get(key, "")
+    if not isinstance(value, str):
+        raise K3sprioError(f"{key} must be text")
+    return value
