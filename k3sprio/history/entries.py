@@ -2,19 +2,15 @@
 
 import json
 import re
-from datetime import datetime, timezone
 from typing import Any, cast
 
 from sqlite_utils import Database
 
+from k3sprio.history.moments import iso_time
 from k3sprio.history.records import Filter, Row
 
 MOST_SEARCH_WORDS = 16
-
-
-def iso_time(at: float) -> str:
-    moment = datetime.fromtimestamp(at, timezone.utc)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+_COLUMNS = ", ".join("at AS time" if key == "time" else key for key in Row.__annotations__)
 
 
 def page(db: Database, wanted: Filter, limit: int, past: Row | None, *, newest: bool) -> list[Row]:
@@ -85,10 +81,10 @@ def _select(
             "CROSS JOIN entries ON id = entries_fts.rowid"
         )
     rows = db.query(
-        f"SELECT entries.* FROM {source} WHERE {where} ORDER BY {order} LIMIT :limit",
+        f"SELECT {_COLUMNS} FROM {source} WHERE {where} ORDER BY {order} LIMIT :limit",
         values | {"limit": limit},
     )
     return [
-        cast(Row, {"time": iso_time(row["at"]), **row, "causes": json.loads(row["causes"])})
+        cast(Row, row | {"time": iso_time(row["at"]), "causes": json.loads(row["causes"])})
         for row in rows
     ]

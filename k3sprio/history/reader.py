@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -12,11 +12,13 @@ from sqlite_utils import Database
 
 from k3sprio.history import database, entries, periods, schema
 from k3sprio.history.records import Episode, Filter, Row, Timeline
+from k3sprio.history.report import Report, compile_report
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.names import GROUP
 
 _Answer = TypeVar("_Answer")
 EVERYTHING = Filter()
+PAGE_ROWS = 1000
 
 
 class History:
@@ -32,31 +34,59 @@ class History:
         self, wanted: Filter = EVERYTHING, limit: int = 50, before: Row | None = None
     ) -> list[Row]:
         """Newest first. For the next page, pass this page's last row as `before`."""
-        return self.ask(lambda db: entries.page(db, wanted, limit, before, newest=True))
+        return self._ask(lambda db: entries.page(db, wanted, limit, before, newest=True))
 
-    def oldest(self, wanted: Filter, limit: int, after: Row | None = None) -> list[Row]:
-        return self.ask(lambda db: entries.page(db, wanted, limit, after, newest=False))
+    def rows(self, wanted: Filter = EVERYTHING, last: int = 0) -> Iterator[Row]:
+        """All, or the last so many, oldest first. A slow consumer holds no lock meanwhile."""
+        if last:
+            yield from reversed(self.newest(wanted, last))
+            return
+        rows: list[Row] = []
+        while rows := self._page_after(wanted, rows[-1] if rows else None):
+            yield from rows
+
+    def follow(self, wanted: Filter, last: int, wait: Callable[[], None]) -> Iterator[Row]:
+        """As `rows`, and then each new row, for ever. It calls `wait` when there is none."""
+        seen_id = self.last_id()
+        yield from (row for row in self.rows(wanted, last) if row["id"] <= seen_id)
+        while True:
+            last_id = self.last_id()
+            if last_id < seen_id:  # a new file was begun
+                seen_id = 0
+            if last_id == seen_id:
+                wait()
+                continue
+            rows = self._recorded_after(wanted, seen_id)
+            yield from rows
+            newest_id = rows[-1]["id"] if rows else 0
+            seen_id = newest_id if len(rows) == PAGE_ROWS else max(newest_id, last_id)
 
     def last_id(self) -> int:
         """Changes whenever something is recorded."""
         query = "SELECT coalesce(max(id), 0) FROM entries"
-        return self.ask(lambda db: int(db.execute(query).fetchone()[0]))
-
-    def recorded_after(self, wanted: Filter, after_id: int, limit: int) -> list[Row]:
-        return self.ask(lambda db: entries.recorded_after(db, wanted, after_id, limit))
+        return self._ask(lambda db: int(db.execute(query).fetchone()[0]))
 
     def episodes(self, wanted: Filter = EVERYTHING, limit: int = 50) -> list[Episode]:
         """Newest first. A pod matches as the priority workload, or as one that was held back."""
-        return self.ask(lambda db: periods.episodes(db, wanted, limit, time.time()))
+        return self._ask(lambda db: periods.episodes(db, wanted, limit, time.time()))
 
     def timeline(
         self, since_at: float, until_at: float, columns: int, max_lanes: int = 30
     ) -> Timeline:
-        return self.ask(
+        return self._ask(
             lambda db: periods.timeline(db, since_at, until_at, columns, max_lanes, time.time())
         )
 
-    def ask(self, question: Callable[[Database], _Answer]) -> _Answer:
+    def report(self, since_at: float, until_at: float) -> Report:
+        return self._ask(lambda db: compile_report(db, since_at, min(until_at, time.time())))
+
+    def _page_after(self, wanted: Filter, row: Row | None) -> list[Row]:
+        return self._ask(lambda db: entries.page(db, wanted, PAGE_ROWS, row, newest=False))
+
+    def _recorded_after(self, wanted: Filter, after_id: int) -> list[Row]:
+        return self._ask(lambda db: entries.recorded_after(db, wanted, after_id, PAGE_ROWS))
+
+    def _ask(self, question: Callable[[Database], _Answer]) -> _Answer:
         try:
             with closing(self._open()) as db:
                 db.execute("BEGIN")  # all statements see one moment

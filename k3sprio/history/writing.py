@@ -126,6 +126,9 @@ def _follow(db: Database, entry: Entry, subject: Subject) -> None:
         db.execute(f"UPDATE episodes SET startup_s = :startup_s {its_open}", values)
     if state is None and entry.verb not in _ENDINGS:
         return
+    restrained = f"SELECT 1 FROM spans {its_open} AND state IN ('throttled', 'paused')"
+    if entry.verb is Verb.START and db.execute(restrained, values).fetchone():
+        return  # it was restrained before its first process ran, and still is
 
     db.execute(f"UPDATE episodes SET end_reason = :reason {its_open}", values)
     db.execute(_END.format("episodes") + " AND +uid = :uid", values)

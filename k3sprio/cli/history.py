@@ -1,0 +1,204 @@
+"""`history` and `report`: what happened. Both read the file, and need no service."""
+
+import json
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.targets import NamespaceOption, complete_pod
+from k3sprio.model.errors import did_you_mean, quoted
+
+if TYPE_CHECKING:
+    from k3sprio.history.records import Filter
+
+SCREEN_ROWS = 50
+MOST_ROWS = 10**9
+FOLLOW_EVERY_S = 0.5
+
+commands = typer.Typer()
+
+
+def _action_names() -> list[str]:
+    from k3sprio.model.journal import Verb
+
+    return [verb.value for verb in Verb]
+
+
+Since = Annotated[
+    str, typer.Option(metavar="TIME", help="From: 2h, yesterday, 14:30, 2026-03-01 and the like.")
+]
+Until = Annotated[str, typer.Option(metavar="TIME", help="Up to. A date includes its whole day.")]
+Pod = Annotated[
+    str,
+    typer.Option(
+        "--pod",
+        "-p",
+        metavar="POD",
+        help="A name, namespace/name or UID. The name may hold * and ?.",
+        autocompletion=complete_pod,
+    ),
+]
+Actions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--action",
+        "-a",
+        metavar="ACTION",
+        help="Such as pause or killed. Repeat it, or use commas.",
+        autocompletion=_action_names,
+    ),
+]
+Search = Annotated[str, typer.Option(metavar="WORDS", help="Words, or their beginnings.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=0,
+        max=MOST_ROWS,
+        help=f"Only the last N; 0 for all. Default: {SCREEN_ROWS}; all for --since or exports.",
+    ),
+]
+
+
+@commands.command()
+def history(
+    pod: Pod = "",
+    namespace: NamespaceOption = "",
+    actions: Actions = None,
+    search: Search = "",
+    since: Since = "",
+    until: Until = "",
+    limit: Limit = None,
+    episodes: Annotated[
+        bool, typer.Option("--episodes", help="List priority episodes, and what each held back.")
+    ] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new entries.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List what happened and why, oldest first.
+
+    \b
+    Examples:
+      k3sprio history --since 2h
+      k3sprio history --pod 'train-*' --action pause,resume
+      k3sprio history --episodes --since yesterday
+      k3sprio history --since 2026-03-01 --until 2026-03-31 --csv
+      k3sprio history --follow
+    """
+    from k3sprio.history.records import Filter
+
+    if as_csv and as_json:
+        raise typer.BadParameter("choose --csv or --json")
+    if follow and until:
+        raise typer.BadParameter("--follow has no end, so leave out --until")
+    if episodes and (follow or actions or search):
+        raise typer.BadParameter("--episodes takes none of --follow, --action and --search")
+    wanted = Filter(pod, namespace, _actions(actions or []), *_period(since, until), search)
+    if limit is None:
+        limit = 0 if since or ((as_csv or as_json) and not follow) else SCREEN_ROWS
+    if episodes:
+        _print_episodes(wanted, limit, as_csv=as_csv, as_json=as_json)
+    else:
+        _print_entries(wanted, limit, follow=follow, as_csv=as_csv, as_json=as_json)
+
+
+@commands.command()
+def report(since: Since = "", until: Until = "", as_json: JsonFlag = False) -> None:
+    """Sum up a period, a week by default: starts, time held back, work preserved, swap, kills.
+
+    \b
+    Examples:
+      k3sprio report
+      k3sprio report --since 2026-03-01 --until 2026-03-31 --json
+    """
+    from k3sprio.cli.text.history import report_lines
+    from k3sprio.history.reader import History
+
+    since_at, until_at = _period(since, until or "now")
+    assert until_at is not None
+    figures = History().report(until_at - 7 * 86400 if since_at is None else since_at, until_at)
+    if as_json:
+        print_json(figures)
+    else:
+        print_text("\n".join(report_lines(figures)))
+
+
+def _actions(lists: list[str]) -> tuple[str, ...]:
+    known = _action_names()
+    actions = [word.lower() for text in lists for word in text.replace(",", " ").split()]
+    for action in actions:
+        if action not in known:
+            hint = did_you_mean(action, known) or f"Choose from {', '.join(known)}"
+            raise typer.BadParameter(f"{quoted(action)} is unknown. {hint}", param_hint="--action")
+    return tuple(dict.fromkeys(actions))
+
+
+def _period(since: str, until: str) -> tuple[float | None, float | None]:
+    from k3sprio.history.moments import parse_moment_at
+
+    now_at = time.time()
+
+    def moment_at(text: str, flag: str) -> float | None:
+        try:
+            return parse_moment_at(text, now_at, end_of_day=flag == "--until") if text else None
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint=flag) from None
+
+    since_at, until_at = moment_at(since, "--since"), moment_at(until, "--until")
+    if since_at is not None and until_at is not None and since_at > until_at:
+        raise typer.BadParameter(f"{quoted(since)} is after {quoted(until)}", param_hint="--since")
+    return since_at, until_at
+
+
+def _print_entries(
+    wanted: "Filter", limit: int, *, follow: bool, as_csv: bool, as_json: bool
+) -> None:
+    from k3sprio.cli.text.history import entry_lines
+    from k3sprio.history import exports
+    from k3sprio.history.reader import PAGE_ROWS, History
+
+    source = History()
+    rows = source.follow(wanted, limit, _rest) if follow else source.rows(wanted, limit)
+    if as_csv:
+        exports.write_csv(sys.stdout, exports.ENTRY_COLUMNS, rows)
+    elif as_json and follow:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+    elif as_json:
+        exports.write_json(sys.stdout, "entries", rows)
+    else:
+        first = source.newest(wanted, min(limit or PAGE_ROWS, PAGE_ROWS) + 1)
+        if not first and not follow:
+            _remark(f"No entries{' match' if source.last_id() else ' yet'} in {source.path}.")
+        sys.stdout.writelines(line + "\n" for line in entry_lines(rows, first))
+        if len(first) > limit > 0 and not follow:
+            _remark("There are older entries; --since or --limit shows them.")
+
+
+def _print_episodes(wanted: "Filter", limit: int, *, as_csv: bool, as_json: bool) -> None:
+    from k3sprio.cli.text.history import episode_lines
+    from k3sprio.history import exports
+    from k3sprio.history.reader import History
+
+    episodes = History().episodes(wanted, limit or MOST_ROWS)[::-1]
+    if as_csv:
+        exports.write_csv(sys.stdout, exports.EPISODE_COLUMNS, exports.flattened(episodes))
+    elif as_json:
+        exports.write_json(sys.stdout, "episodes", episodes)
+    elif episodes:
+        print_text("\n".join(episode_lines(episodes)))
+    else:
+        _remark("No priority episodes.")
+
+
+def _rest() -> None:
+    sys.stdout.flush()
+    time.sleep(FOLLOW_EVERY_S)
+
+
+def _remark(text: str) -> None:
+    sys.stdout.flush()
+    print(text, file=sys.stderr)

@@ -1,0 +1,71 @@
+"""`pause` and `resume`: an operator overrules the policy for one pod."""
+
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
+from k3sprio.model.quantities import parse_duration_s
+
+commands = typer.Typer()
+
+
+def _lasting_s(text: str) -> float:
+    try:
+        seconds = parse_duration_s(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if not seconds:
+        raise typer.BadParameter("write a duration above zero, such as 10m")
+    return seconds
+
+
+ForOption = Annotated[
+    float | None,
+    typer.Option("--for", metavar="DURATION", parser=_lasting_s, help="How long, such as 10m."),
+]
+
+
+@commands.command()
+def pause(
+    pod: PodArgument,
+    for_s: ForOption = None,
+    namespace: NamespaceOption = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Pause a batch pod until it is resumed, or for a while.
+
+    \b
+    Examples:
+      sudo k3sprio pause train-7x2kq
+      sudo k3sprio pause ml/train-7x2kq --for 30m
+    """
+    _order("pause", target_of(pod, namespace), for_s, as_json)
+
+
+@commands.command()
+def resume(
+    pod: PodArgument,
+    for_s: ForOption = None,
+    namespace: NamespaceOption = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """End a pause made by hand. With --for, let the pod run that long whatever else wants the box.
+
+    \b
+    Examples:
+      sudo k3sprio resume train-7x2kq
+      sudo k3sprio resume train-7x2kq --for 5m
+    """
+    _order("resume", target_of(pod, namespace), for_s, as_json)
+
+
+def _order(verb: str, target: str, for_s: float | None, as_json: bool) -> None:
+    from k3sprio.control.client import Client
+
+    answer = Client().call(verb, target=target, for_s=for_s)
+    if as_json:
+        print_json({"ok": True, "message": answer})
+    else:
+        print_text(answer)

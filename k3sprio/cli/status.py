@@ -1,0 +1,101 @@
+"""`status` and `explain`: what the service is doing now, and why."""
+
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.output import JsonFlag, print_error, print_json, print_text
+from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.printing import printable
+
+RECENT_ENTRIES = 15
+
+commands = typer.Typer()
+
+
+@commands.command()
+def status(
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="List normal and finished workloads too.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what has priority, what is held back, and what is at risk.
+
+    \b
+    Examples:
+      k3sprio status
+      k3sprio status --json | jq -r .summary
+    """
+    from k3sprio.control.client import Client
+    from k3sprio.control.text import status_lines
+
+    now = Client().status()
+    if as_json:
+        print_json(now)
+    else:
+        print_text("\n".join(status_lines(now, everything=everything)))
+
+
+@commands.command()
+def explain(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag = False) -> None:
+    """Say why a pod is treated as it is. For a pod that is gone, tell its history.
+
+    \b
+    Examples:
+      k3sprio explain train-7x2kq
+      k3sprio explain ml/train-7x2kq --json
+    """
+    from k3sprio.cli.text.history import recent_lines
+    from k3sprio.control.client import Client
+    from k3sprio.control.protocol import ServiceDownError
+    from k3sprio.control.text import explain_lines, workload_title
+    from k3sprio.history.reader import History
+    from k3sprio.history.records import Filter
+
+    target, client = target_of(pod, namespace), Client()
+    try:
+        now = client.status()
+    except ServiceDownError as error:
+        _recall(target, error, gone=False, as_json=as_json)
+        print_error(error, as_json=False)
+        raise typer.Exit(1) from None
+    try:
+        workload = client.explain(target)
+    except K3sprioError as error:
+        if any(target in (each["name"], workload_title(each), each["uid"]) for each in now["pods"]):
+            raise  # it is there, but its name is ambiguous
+        _recall(target, error, gone=True, as_json=as_json)
+        return
+    try:
+        rows = list(History().rows(Filter(pod=workload["uid"]), RECENT_ENTRIES))
+    except K3sprioError as error:
+        print_error(error, as_json=False)
+        rows = []
+    if as_json:
+        print_json({**workload, "gone": False, "pool": now["pool"], "history": rows})
+    else:
+        print_text("\n".join(explain_lines(workload, now["pool"]) + recent_lines(rows)))
+
+
+def _recall(target: str, why_not_live: K3sprioError, *, gone: bool, as_json: bool) -> None:
+    """Tell the history of the last workload of that name. Without the service, it may live on."""
+    from k3sprio.cli.text.history import recent_lines
+    from k3sprio.history.reader import History
+    from k3sprio.history.records import Filter, title_of
+
+    history = History()
+    try:
+        (last,) = history.newest(Filter(pod=target.removeprefix("pod/")), 1)
+        rows = list(history.rows(Filter(pod=last["uid"] or ""), RECENT_ENTRIES))
+    except (K3sprioError, ValueError):
+        raise why_not_live from None
+    if as_json:
+        identity = {key: last.get(key) for key in ("uid", "kind", "namespace", "name", "role")}
+        print_json({**identity, "gone": gone or None, "history": rows})
+    else:
+        title = title_of(last["namespace"], last["name"])
+        fate = "is gone" if gone else "is known only from the history"
+        heading = f"{title} ({last['role']} {last['kind']} {last['uid']}) {fate}."
+        print_text("\n".join([printable(heading), *recent_lines(rows)]))

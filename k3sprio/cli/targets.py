@@ -1,0 +1,41 @@
+"""Naming a pod on the command line, with completion."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from k3sprio.model.errors import K3sprioError
+
+COMPLETION_TIMEOUT_S = 1.0
+
+
+def complete_pod(incomplete: str) -> list[str]:
+    """Both `namespace/name` and, once something is typed, the bare name."""
+    from k3sprio.control.client import Client
+    from k3sprio.control.text import workload_title
+
+    names: set[str] = set()
+    with suppress(K3sprioError):  # a shell is no place for an error
+        pods = Client(timeout_s=COMPLETION_TIMEOUT_S).status()["pods"]
+        names = {*map(workload_title, pods), *(pod["name"] for pod in pods if incomplete)}
+    # The shell puts a candidate on the command line unquoted.
+    plain = (name for name in names if all(c.isalnum() or c in "/.-_@:" for c in name))
+    return sorted(name for name in plain if name.startswith(incomplete))
+
+
+PodArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="POD", help="A name, namespace/name or UID.", autocompletion=complete_pod
+    ),
+]
+NamespaceOption = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace.")
+]
+
+
+def target_of(pod: str, namespace: str) -> str:
+    if not pod.strip():
+        raise typer.BadParameter("name a pod", param_hint="POD")
+    return f"{namespace}/{pod}" if namespace and "/" not in pod else pod
