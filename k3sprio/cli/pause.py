@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.output import JsonFlag, print_json
 from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
+from k3sprio.model.printing import printable
 from k3sprio.model.quantities import parse_duration_s
 
 commands = typer.Typer()
@@ -68,4 +69,4 @@ def _order(verb: str, target: str, for_s: float | None, as_json: bool) -> None:
     if as_json:
         print_json({"ok": True, "message": answer})
     else:
-        print_text(answer)
+        print(printable(answer))

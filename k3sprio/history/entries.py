@@ -8,6 +8,7 @@ from sqlite_utils import Database
 
 from k3sprio.history.moments import iso_time
 from k3sprio.history.records import Filter, Row
+from k3sprio.history.schema import storable
 
 MOST_SEARCH_WORDS = 16
 _COLUMNS = ", ".join("at AS time" if key == "time" else key for key in Row.__annotations__)
@@ -44,6 +45,7 @@ def pod_conditions(db: Database, wanted: Filter) -> tuple[list[str], dict[str, A
     conditions = []
     namespace, _, name = wanted.pod.rpartition("/")
     values = {"uid": wanted.pod, "name": name, "prefix": namespace, "namespace": wanted.namespace}
+    values = {key: storable(text) for key, text in values.items()}
     if db.execute("SELECT 1 FROM entries WHERE uid = :uid", values).fetchone():
         conditions.append("uid = :uid")
     elif wanted.pod:

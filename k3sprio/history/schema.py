@@ -2,6 +2,8 @@
 
 from sqlite_utils import Database
 
+LONGEST_TEXT = 2000
+
 # Append only: step N takes a file from version N to N + 1, and a released step never changes.
 MIGRATIONS = [
     """
@@ -85,6 +87,11 @@ MIGRATIONS = [
     CREATE INDEX holds_by_span ON holds (span_id);
     """,
 ]
+
+
+def storable(text: str) -> str:
+    """Kernel logs, process names and command lines need not be UTF-8."""
+    return text[:LONGEST_TEXT].encode(errors="backslashreplace").decode()
 
 
 def version_of(db: Database) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from sqlite_utils import Database
 
 from k3sprio.history.records import SpanState
+from k3sprio.history.schema import storable
 from k3sprio.model.journal import Entry, Subject, Verb
 
-LONGEST_TEXT = 2000
 PRUNE_STEP_ROWS = 2000  # keeps each transaction, and so the WAL, small
 INTERRUPTED = "interrupted"
 
@@ -72,14 +72,9 @@ def prune(db: Database, before_at: float, max_rows: int) -> bool:
     return PRUNE_STEP_ROWS in removed
 
 
-def _storable(text: str) -> str:
-    """Kernel logs and process names need not be UTF-8."""
-    return text[:LONGEST_TEXT].encode(errors="backslashreplace").decode()
-
-
 def _identity(subject: Subject) -> list[str]:
     fields = (subject.uid, subject.namespace, subject.name, subject.kind, subject.role)
-    return [_storable(field) for field in fields]
+    return [storable(field) for field in fields]
 
 
 def _insert(db: Database, entry: Entry) -> None:
@@ -88,7 +83,7 @@ def _insert(db: Database, entry: Entry) -> None:
         f" causes, size_bytes, duration_s, cpu_s) VALUES ({', '.join('?' * 14)})",
         [
             entry.at,
-            *map(_storable, (entry.verb, entry.reason, entry.message, entry.actor)),
+            *map(storable, (entry.verb, entry.reason, entry.message, entry.actor)),
             *(_identity(entry.subject) if entry.subject else [None] * 5),
             json.dumps(entry.causes),
             entry.size_bytes,
@@ -113,10 +108,10 @@ def _end_all(db: Database, at: float, reason: str) -> None:
 def _follow(db: Database, entry: Entry, subject: Subject) -> None:
     state = _STATE_AFTER.get(entry.verb)
     values = {
-        "uid": _storable(subject.uid),
+        "uid": storable(subject.uid),
         "at": entry.at,
         "state": state and state.value,
-        "reason": _storable(entry.reason),
+        "reason": storable(entry.reason),
         "for_priority": bool(entry.causes) and state is not SpanState.RUNNING,
         "startup_s": entry.duration_s,
     }

@@ -1,0 +1,71 @@
+# Example Prometheus rules. They expect the scrape job to be named k3sprio.
+groups:
+  - name: k3sprio
+    rules:
+      - alert: K3sprioDown
+        expr: up{job="k3sprio"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: k3sprio is not running, so batch work is neither held back nor protected.
+
+      - alert: K3sprioCannotReachAPI
+        expr: k3sprio_api_connected == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: k3sprio cannot see new pods or admit queued ones.
+
+      - alert: K3sprioBatchKilled
+        expr: increase(k3sprio_actions_total{action=~"killed|evict"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Batch work was lost. Run k3sprio history --action killed,evict.
+
+      - alert: K3sprioPromiseAtRisk
+        expr: k3sprio_warnings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads are at risk ({{ $labels.reason }}). Run k3sprio status."
+
+      - alert: K3sprioPriorityStartsSlowly
+        expr: >-
+          increase(k3sprio_priority_start_seconds_sum[1h])
+          / increase(k3sprio_priority_start_seconds_count[1h]) > 30
+        labels: {severity: warning}
+        annotations:
+          summary: Priority work took over 30 s to start, on average. Image pulls count.
+
+      - alert: K3sprioPriorityInSwap
+        expr: k3sprio_pod_swap_bytes{role="priority"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is priority work with memory in swap."
+
+      - alert: K3sprioBatchWaitsLong
+        expr: k3sprio_longest_held_back_seconds{state=~"paused|queued"} > 6 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: "Batch work has been held back for 6 hours, and is {{ $labels.state }}."
+
+      - alert: K3sprioSwapNearlyFull
+        expr: k3sprio_swap_used_bytes / sum without (device) (k3sprio_swap_size_bytes) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Swap is over 80% full. When it and RAM run out, the kernel kills batch work.
+
+      - alert: K3sprioSwapWearsDisk
+        expr: increase(k3sprio_swap_written_bytes_total[1d]) > 20 * 2^30
+        labels: {severity: info}
+        annotations:
+          summary: Over 20 GiB went to swap in a day. Set the figure to suit your disk.
+
+      - alert: K3sprioThrashing
+        expr: k3sprio_pressure_ratio{resource="memory_full"} > 0.3
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: All work on the node waits for memory over 30% of the time.

@@ -1,0 +1,256 @@
+"""Whatever happens to the file, recording returns at once and the trouble is told."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from k3sprio.history import database, schema, writing
+from k3sprio.history import recorder as recording
+from k3sprio.history.reader import History
+from k3sprio.history.records import Filter
+from k3sprio.model.config import HistoryConfig
+from k3sprio.model.errors import K3sprioError
+from tests.fast.history.journals import STORY, TRAIN, busy_weeks, entry, subject, written
+
+VERSION_1 = Path(__file__).with_name("version-1.sql")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "history.db"
+
+
+@pytest.fixture
+def start(path, monkeypatch):
+    monkeypatch.setattr(recording, "RETRY_S", 0.01)
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_S", 0.05)
+    started = []
+
+    def start(**config):
+        started.append(recording.HistoryRecorder(path, HistoryConfig(**config)))
+        return started[-1]
+
+    yield start
+    for recorder in started:
+        recorder.close()
+
+
+def sql(path, script):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(script).fetchall()
+
+
+def notice_of(recorder):
+    for _ in range(1000):
+        if recorder.flush(0.01) or recorder.notices():
+            break
+    (notice,) = recorder.notices()
+    return notice
+
+
+def test_what_is_recorded_is_written_by_the_time_it_closes(path, start):
+    recorder = start()
+    recorder.record(STORY)
+    recorder.close()
+    assert [row["action"] for row in History(path).rows()] == [each.verb for each in STORY]
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_nothing_is_written_while_nothing_happens(path, start):
+    recorder = start()
+    recorder.record(STORY)
+    assert recorder.flush()
+    files = [path, path.with_name("history.db-wal")]
+    before = [file.read_bytes() for file in files]
+    recorder.record([])
+    recorder.reload(HistoryConfig())  # a round of pruning, as each hour brings
+    assert recorder.flush()
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_a_shorter_retention_takes_effect_on_reload(path, start):
+    recorder = start()
+    old = [entry(each.at - STORY[0].at - 86400, each.verb, each.subject) for each in STORY]
+    recorder.record([*old, entry(0, "start", subject("new"))])
+    assert recorder.flush()
+    assert len(History(path).episodes()) == 1
+    recorder.reload(HistoryConfig(retention="2h"))
+    assert recorder.flush()
+    assert [row["name"] for row in History(path).rows()] == ["new"]
+    tables = ("workloads", "spans", "episodes", "holds")
+    assert [len(sql(path, f"SELECT * FROM {table}")) for table in tables] == [1, 1, 0, 0]
+    assert History(path).newest(Filter(search="train")) == []
+
+
+def test_surplus_rows_go_in_steps_with_all_that_follows_from_them(path, start, monkeypatch):
+    monkeypatch.setattr(writing, "PRUNE_STEP_ROWS", 50)
+    written(path, busy_weeks(2100))
+    assert start(max_rows=1000).flush(30)
+    assert sql(path, "SELECT min(id), max(id) FROM entries") == [(1101, 2100)]
+    assert sql(path, "SELECT count(*) FROM episodes")[0][0] in (143, 144)
+    assert sql(path, "PRAGMA foreign_key_check") == []
+    sql(path, "INSERT INTO entries_fts (entries_fts, rank) VALUES ('integrity-check', 1)")
+
+
+def ruin_header(path):
+    path.write_bytes(b"not a database\n" * 500)
+
+
+def ruin_pages(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:4096] + b"\xff" * (len(content) - 4096))
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:9000])
+
+
+def drop_table(path):
+    sql(path, "DROP TABLE spans")
+
+
+@pytest.mark.parametrize("ruin", [ruin_header, ruin_pages, cut_short, drop_table])
+def test_a_damaged_file_is_set_aside_whole_and_no_entry_is_lost(path, start, ruin):
+    written(path, STORY)
+    ruin(path)
+    ruined = path.read_bytes()
+    with pytest.raises(K3sprioError, match=r"history\.db is damaged .* Move it away"):
+        History(path).episodes()
+    recorder = start()
+    recorder.record(STORY[:2])
+    assert recorder.flush()
+    (aside,) = path.parent.glob("history.db.corrupt-*Z")
+    assert aside.read_bytes() == ruined
+    assert str(aside) in notice_of(recorder)
+    assert len(History(path).newest()) == 2
+
+
+def test_setting_aside_twice_overwrites_nothing(path):
+    asides = []
+    for content in "ab":
+        path.write_text(content)
+        asides.append(database.set_aside(path))
+    assert [aside.read_text() for aside in asides] == ["a", "b"]
+
+
+def test_a_file_from_a_newer_release_is_left_untouched(path, start):
+    written(path, STORY)
+    sql(path, f"PRAGMA user_version = {len(schema.MIGRATIONS) + 1}")
+    before = path.read_bytes()
+    recorder = start(retention="1h")
+    recorder.record(STORY)
+    assert "newer k3sprio" in notice_of(recorder)
+    recorder.close()
+    assert path.read_bytes() == before
+    with pytest.raises(K3sprioError, match="Upgrade k3sprio"):
+        History(path).newest()
+
+
+def test_a_file_that_an_operator_removes_is_begun_again(path, start):
+    recorder = start()
+    recorder.record(STORY)
+    assert recorder.flush()
+    path.unlink()
+    recorder.record(STORY[:1])
+    assert recorder.flush()
+    assert (len(History(path).newest()), recorder.notices()) == (1, [])
+
+
+def test_behind_a_lock_the_newest_entries_wait_and_the_loss_is_told(path, start, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_WAITING_ENTRIES", 5)
+    recorder = start()
+    recorder.record(STORY[:4])
+    assert recorder.flush()
+    with closing(sqlite3.connect(path)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        recorder.record([entry(200 + n, "warn", TRAIN, message=str(n)) for n in range(8)])
+        assert "locked" in notice_of(recorder)
+    assert recorder.flush()
+    messages = [row["message"] for row in History(path).rows()][4:]
+    assert messages == ["3 entries before this one could not be written, and are lost", *"34567"]
+    assert History(path).episodes()[0]["end_reason"] == "interrupted"
+    assert recorder.notices() == []
+
+
+FULL_DISK = """
+import json, resource, sys
+from pathlib import Path
+from k3sprio.history import recorder as recording
+from k3sprio.model.config import HistoryConfig
+from tests.fast.history.journals import STORY
+
+recording.RETRY_S = 0.01
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]), resource.RLIM_INFINITY))
+recorder = recording.HistoryRecorder(Path(sys.argv[1]), HistoryConfig())
+recorder.record(STORY)
+while not (recorder.flush(0.01) or recorder.notices()):
+    pass
+full = recorder.notices()
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+print(json.dumps([full, recorder.flush(), recorder.notices()]))
+recorder.close()
+"""
+
+
+@pytest.mark.parametrize("room_bytes", [0, 40_000])
+def test_a_full_disk_is_a_notice_and_loses_nothing_once_there_is_room(path, room_bytes):
+    command = [sys.executable, "-c", FULL_DISK, path, str(room_bytes)]
+    (notice,), flushed, later = json.loads(subprocess.check_output(command, timeout=60))
+    assert notice.startswith("History is not being recorded")
+    assert (flushed, later) == (True, [])
+    assert len(History(path).newest()) == len(STORY)
+    assert not list(path.parent.glob("*corrupt*"))
+
+
+def test_odd_entries_do_not_stop_the_writer(path, start):
+    recorder = start()
+    for odd in (
+        entry(0, "warn", size_bytes=1 << 70),
+        entry(float("nan"), "warn"),
+        entry(0, "start", subject("a\udcff"), message="\udcff\0'; DROP TABLE entries" * 1000),
+    ):
+        recorder.record([odd])
+        assert recorder.flush()
+    gap, row = History(path).rows()
+    assert gap["message"].startswith("2 entries")
+    assert (row["name"], row["message"][:9]) == ("a\\udcff", "\\udcff\0';")
+
+
+def restore_version_1(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(VERSION_1.read_text())
+
+
+def test_format_version_1_is_read_and_written_on(path, start):
+    restore_version_1(path)
+    history = History(path)
+    assert len(history.newest(Filter(search="train"))) == 6
+    assert [h["name"] for h in history.episodes()[0]["held_back"]] == ["train", "index"]
+    recorder = start(retention="5000w")
+    recorder.record([entry(time.time() - STORY[0].at, "reload")])
+    assert recorder.flush()
+    assert (history.last_id(), recorder.notices()) == (16, [])
+
+
+def test_a_migrated_file_has_the_schema_of_a_new_one(path, tmp_path):
+    restore_version_1(path)
+    query = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert sql(written(path, []).path, query) == sql(written(tmp_path / "new.db", []).path, query)
+
+
+def test_a_migration_is_all_or_nothing(path, monkeypatch):
+    restore_version_1(path)
+    released, step = schema.MIGRATIONS, "ALTER TABLE entries ADD COLUMN extra;"
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, step + " SELECT nonsense();"])
+    with pytest.raises(sqlite3.OperationalError):
+        written(path, [])
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, step])
+    written(path, [])
+    assert sql(path, "SELECT count(*), max(extra) FROM entries") == [(15, None)]
+    assert sql(path, "PRAGMA user_version") == [(len(released) + 1,)]
