@@ -4,8 +4,7 @@ import pytest
 
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import resources, worker
-
-MOST_OF_THE_NODE = resources("1500m", "1200Mi")
+from tests.lab.scenarios import MOST_OF_THE_NODE
 
 
 @pytest.mark.core

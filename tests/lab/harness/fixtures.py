@@ -10,7 +10,14 @@ from .lab import BOOTED, Lab
 from .settings import KEEP_ALIVE, LabError, Variant
 from .tools import check_host
 
-__all__ = ["any_lab", "lab", "ns", "pytest_configure", "pytest_runtest_makereport"]
+__all__ = [
+    "any_lab",
+    "lab",
+    "ns",
+    "pytest_collection_modifyitems",
+    "pytest_configure",
+    "pytest_runtest_makereport",
+]
 
 LAB = pytest.StashKey[Lab]()
 
@@ -18,6 +25,11 @@ LAB = pytest.StashKey[Lab]()
 def pytest_configure(config):
     config.addinivalue_line("markers", "core: the scenarios that CI runs")
     config.addinivalue_line("markers", "variant(**fields): a module that needs another kind of box")
+
+
+def pytest_collection_modifyitems(items):
+    """Run the modules that need another kind of box last, to spare a boot."""
+    items.sort(key=lambda item: item.get_closest_marker("variant") is not None)
 
 
 @pytest.fixture(scope="session")

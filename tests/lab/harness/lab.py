@@ -199,6 +199,7 @@ class Lab:
             "cgroups.txt": on_box(
                 f"cd /sys/fs/cgroup; shopt -s globstar; grep . kubepods*/**/{{{files}}} | sort"
             ),
+            "status.json": lambda: json.dumps(service.status(), indent=1),
             "pods.yaml": lambda: self.kubectl("get", "nodes,pods", "-A", "-o", "yaml"),
             "events.txt": lambda: self.kubectl("events", "-A"),
             "console.log": (RUN / "qemu.log").read_text,

@@ -36,6 +36,10 @@ class Namespace:
         """Create any object, and return it as the API server stored it."""
         return api.create(manifest, self.name)
 
+    def dry_run(self, manifest):
+        """What `create` would store."""
+        return api.create(manifest, self.name, "?dryRun=All")
+
     def submit(self, manifest):
         """Create a pod, or a Job or Deployment of one pod, and return that pod."""
         name = self.create(manifest)["metadata"]["name"]
@@ -133,6 +137,10 @@ class Pod:
 
     def wait_running(self, timeout_s=START_S):
         wait_for(lambda: self.phase() == "Running", timeout_s, f"{self} to run", poll_s=0.1)
+        return self
+
+    def wait_ready(self, timeout_s=START_S):
+        wait_for(self.is_ready, timeout_s, f"{self} to be ready")
         return self
 
     def wait_gone(self, timeout_s=START_S):

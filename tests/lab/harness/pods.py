@@ -88,6 +88,21 @@ def job(template, **spec):
     }
 
 
+def deployment(template):
+    name = template["metadata"]["name"]
+    metadata = template["metadata"] | {"labels": template["metadata"]["labels"] | {"app": name}}
+    spec = template["spec"] | {"restartPolicy": "Always"}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": metadata, "spec": spec},
+        },
+    }
+
+
 def busy_python(name, requests=None, **more):
     """A batch pod with a busy Python server, and a liveness probe with default settings."""
     container = worker(

@@ -6,8 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from k3sprio.control.client import Client
+from k3sprio.model.errors import K3sprioError
+
 from . import api, guest, image
-from .machine import METRICS_PORT
+from .machine import CONTROL_SOCKET, METRICS_PORT
 from .settings import GUEST_PACKAGES, GUEST_VENV, NODE_NAME, REPO, RUN
 from .waiting import wait_for
 
@@ -124,6 +127,27 @@ def report(arguments):
     done = cli(f"{arguments} --json")
     assert done.returncode == 0, done
     return json.loads(done.stdout)
+
+
+def status():
+    """As `status --json`, but asked from the host, which is much quicker."""
+    return _ask("status")
+
+
+def explain(pod):
+    return _ask("explain", target=pod.key)
+
+
+def _ask(request, **arguments):
+    try:
+        return Client(CONTROL_SOCKET, timeout_s=60).call(request, **arguments)
+    except K3sprioError as error:
+        raise ConnectionError(error) from error
+
+
+def history():
+    """Every entry, oldest first."""
+    return report("history")["entries"]
 
 
 def fetch(path):

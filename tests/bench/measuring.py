@@ -1,0 +1,53 @@
+"""Samples, and how the lab's benchmarks take and show them."""
+
+import os
+import statistics
+import time
+from collections import defaultdict
+
+ROUNDS = int(os.environ.get("K3SPRIO_BENCH_ROUNDS", "3"))
+BAR_COLUMNS = 30
+
+
+class Samples(defaultdict):
+    """One measure's values, by set-up. The first set-up is the one that the others are held to."""
+
+    def __init__(self, title, unit):
+        super().__init__(list)
+        self.title, self.unit = title, unit
+
+    def median(self, setup):
+        return statistics.median(self[setup])
+
+    def ratio(self, setup):
+        return self.median(setup) / self.median(next(iter(self)))
+
+    def show(self):
+        print(f"\n{self.title} ({self.unit}): median, range, samples, ratio")
+        longest = max(map(self.median, self))
+        for setup, values in self.items():
+            median, spread = self.median(setup), f"{min(values):.4g} to {max(values):.4g}"
+            bar = "█" * round(BAR_COLUMNS * median / longest)
+            figures = f"{median:8.4g}  {spread:18} {len(values):3} {self.ratio(setup):7.3f}"
+            print(f"  {setup:20}{figures}  {bar}")
+
+
+def timed_start(ns, manifest):
+    """A pod, and the seconds from its creation until the API server says that it runs."""
+    began = time.monotonic()
+    pod = ns.start(manifest)
+    return pod, time.monotonic() - began
+
+
+def rates(workers, duration_s):
+    """Each worker's steps per second and CPUs, by its own clock."""
+    before = [worker.ask(timeout_s=30) for worker in workers]
+    time.sleep(duration_s)
+    after = [worker.ask(timeout_s=30) for worker in workers]
+    found = []
+    for first, last in zip(before, after, strict=True):
+        steps, cpu_us, clock_us = (
+            last[key] - first[key] for key in ("steps", "cpu_us", "clock_us")
+        )
+        found.append((steps * 1e6 / clock_us, cpu_us / clock_us))
+    return found

@@ -1,0 +1,74 @@
+"""Pieces that several test modules share."""
+
+from tests.lab.harness import holds, pods, wait_for
+from tests.lab.harness.pods import probe, resources, worker
+
+# No two of these fit on the box, neither on paper nor in RAM.
+MOST_OF_THE_NODE = resources("1500m", "1200Mi")
+OVER_HALF_OF_RAM_MIB = 1100
+
+PAUSE = {"k3sprio.io/on-priority": "pause"}
+THROTTLE = {"k3sprio.io/on-priority": "throttle"}
+
+# Generous, since these are not benchmarks.
+REACTION_S = 45
+# Four probes at the period of `probe()`: one more than it takes to get a container killed.
+FOUR_PROBES_S = 13
+
+
+def large_batch(name="batch", **more):
+    probes = {"livenessProbe": probe("http"), "readinessProbe": probe("http")}
+    container = worker(mib=OVER_HALF_OF_RAM_MIB, threads=1, requests=MOST_OF_THE_NODE, **probes)
+    return pods.batch(name, container, **more)
+
+
+def large_priority(name="urgent"):
+    container = worker(mib=OVER_HALF_OF_RAM_MIB, threads=1, requests=MOST_OF_THE_NODE)
+    return pods.priority(name, container)
+
+
+def wait_paused(pod, container="main"):
+    wait_for(lambda: pod.is_frozen(container), REACTION_S, f"{pod} to be paused")
+
+
+def wait_throttled(pod):
+    wait_for(lambda: not pod.is_frozen() and pod.cpu_cap(), REACTION_S, f"{pod} to be throttled")
+
+
+def is_free(pod):
+    return not pod.is_frozen() and pod.cpu_cap() is None
+
+
+def wait_free(pod):
+    """Wait until a pod with no CPU limit of its own has no restraint."""
+    wait_for(lambda: is_free(pod), REACTION_S, f"{pod} to be let go")
+
+
+def stay_alive(identities, duration_s):
+    """Nothing in these pods, given with their `identity()`, is killed for a while."""
+
+    def unchanged():
+        return all(pod.identity() == identity for pod, identity in identities.items())
+
+    holds(unchanged, duration_s, f"nothing in {list(identities)} has restarted", poll_s=1)
+
+
+def our_events(pod):
+    """The messages of the events that k3sprio put on a pod."""
+
+    def is_ours(event):
+        return "k3sprio" in event.get("source", {}).get("component", "")
+
+    return [f"{event['reason']}: {event['message']}" for event in pod.events() if is_ours(event)]
+
+
+def wait_event(pod, word):
+    def found():
+        return [text for text in our_events(pod) if word in text.lower()]
+
+    return wait_for(found, REACTION_S, f"an event on {pod} that says {word!r}")[0]
+
+
+def in_order(wanted, sequence):
+    rest = iter(sequence)
+    return all(item in rest for item in wanted)
