@@ -1,0 +1,1 @@
+"""The real engine on local processes, with no root and no cluster."""

@@ -1,0 +1,81 @@
+"""The real engine and history, wired to local processes in a temporary directory."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from k3sprio.control.client import Client
+from k3sprio.control.server import ControlServer
+from k3sprio.demo.box import RATE_WINDOW_S, ProcessBox
+from k3sprio.demo.jobs import Job
+from k3sprio.demo.scratch import scratch_directory
+from k3sprio.engine.loop import Engine
+from k3sprio.engine.orders import Order
+from k3sprio.history.reader import History
+from k3sprio.history.recorder import HistoryRecorder
+from k3sprio.history.records import Row
+from k3sprio.model.config import Config
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.journal import SELF
+from k3sprio.model.workloads import Workload
+
+# The pool would throttle batch work for an unlabelled neighbour too, and the run that stands for
+# a box without k3sprio must see no restraint at all.
+SETTINGS = {"pool": {"cpu": {"requests": {"enabled": False}}}}
+
+
+class Stage:
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        config = Config.model_validate(SETTINGS)
+        self.directory = directory
+        self.history = History(directory / "history.db")
+        self._stack = stack
+        self._box = ProcessBox()
+        self._recorder = stack.enter_context(
+            closing(HistoryRecorder(self.history.path, config.history))
+        )
+        self._engine = Engine(self._box, config, [self._recorder])
+        self._loop = threading.Thread(target=self._engine.run, name="engine", daemon=True)
+        self._loop.start()
+        stack.callback(self._loop.join)
+        stack.callback(self._engine.stop)
+        self._look_now()
+
+    def listen(self) -> Client:
+        """Open the control socket, for a dashboard."""
+        path = self.directory / "control.sock"
+        self._stack.enter_context(closing(ControlServer(path, self._engine))).start()
+        return Client(path)
+
+    def place(self, workload: Workload, job: Job | None) -> None:
+        self._box.place(workload, job)
+        self._look_now()
+
+    def remove(self, workload: Workload) -> None:
+        self._box.remove(workload.uid)
+        self._look_now()
+
+    def keep_up(self) -> None:
+        """A process that ends tells the engine nothing, so it has to keep looking."""
+        if not self._loop.is_alive():
+            raise K3sprioError("The demo's engine has stopped")
+        if self._engine.seconds_since_tick() > RATE_WINDOW_S:
+            self._engine.nudge()
+
+    def settled_history(self) -> list[Row]:
+        self._look_now()
+        self._recorder.flush()
+        return list(self.history.rows())
+
+    def _look_now(self) -> None:
+        self._engine.submit(Order("refresh", SELF))
+
+
+@contextmanager
+def open_stage() -> Iterator[Stage]:
+    if sys.platform != "linux":
+        raise K3sprioError("The demo needs Linux, as k3sprio does. Try it in a VM or a container")
+    with scratch_directory() as directory, ExitStack() as stack:
+        yield Stage(directory, stack)

@@ -1,0 +1,86 @@
+"""What an operator can do to a workload, with a question first where it matters."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from textual.app import App
+
+from k3sprio.control.text import explain_lines, workload_title
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.printing import printable
+from k3sprio.model.quantities import duration_text
+from k3sprio.model.reasons import Reason
+from k3sprio.model.status import WorkloadStatus
+from k3sprio.tui.background import in_thread, start
+from k3sprio.tui.dialogs import Confirm, Details
+from k3sprio.tui.source import Source
+from k3sprio.tui.spans import Line, Tone, hanging, span
+
+FREE_RUN_S = 600
+_BY_HAND = (Reason.PAUSED_BY_HAND, Reason.RESUMED_BY_HAND)
+_PRICE = "Priority work may be slowed, and memory may run short."
+
+
+def explain(app: App[Any], source: Source, uid: str, name: str) -> None:
+    details = Details(name, [[("Asking the service…", Tone.QUIET)]])
+
+    async def fill() -> None:
+        try:
+            pod = await in_thread(lambda: source.service.explain(uid))
+        except K3sprioError as error:
+            details.body.show([span(str(error), Tone.BAD)])
+        else:
+            details.body.draw(partial(_explanation, pod))
+
+    app.push_screen(details)
+    start(app, fill)
+
+
+def _explanation(pod: WorkloadStatus, width: int) -> list[Line]:
+    return [
+        [span(piece, Tone.PLAIN if line.startswith(" ") else Tone.BATCH)]
+        for line in explain_lines(pod)
+        for piece in hanging(line, width)
+    ]
+
+
+def ask_to_pause(app: App[Any], source: Source, pod: WorkloadStatus) -> None:
+    question = None  # the service refuses other roles, and says why
+    if pod["role"] == "batch":
+        question = Confirm(
+            f"Pause {workload_title(pod)}?", "It stays paused until someone resumes it."
+        )
+    _order(app, question, lambda: source.service.pause(pod["uid"]))
+
+
+def ask_to_resume(app: App[Any], source: Source, pod: WorkloadStatus) -> None:
+    """Undoing an order by hand is harmless. Overruling the policy is not."""
+    if pod["action"] == "none" or pod["reason"] in _BY_HAND:
+        _order(app, None, lambda: source.service.resume(pod["uid"]))
+        return
+    question = Confirm(
+        f"Let {workload_title(pod)} run freely for {duration_text(FREE_RUN_S)}?",
+        f"{pod['message']}. {_PRICE}",
+    )
+    _order(app, question, lambda: source.service.resume(pod["uid"], FREE_RUN_S))
+
+
+def ask_to_release(app: App[Any], source: Source) -> None:
+    question = Confirm(
+        f"Let all batch work run freely for {duration_text(FREE_RUN_S)}?",
+        f"This also ends every pause by hand. {_PRICE}",
+    )
+    _order(app, question, lambda: source.service.release(FREE_RUN_S))
+
+
+def _order(app: App[Any], question: Confirm | None, send: Callable[[], str]) -> None:
+    async def carry_out() -> None:
+        if question and not await app.push_screen_wait(question):
+            return
+        try:
+            app.notify(printable(await in_thread(send)), markup=False)
+        except K3sprioError as error:
+            app.notify(printable(str(error)), severity="error", timeout=10, markup=False)
+
+    start(app, carry_out)

@@ -1,0 +1,131 @@
+"""The bars and sparklines of the Now screen."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Literal
+
+from k3sprio.model.quantities import MIB, human_bytes
+from k3sprio.model.status import NodeStatus, PoolStatus, Status
+from k3sprio.tui.spans import Line, Span, Tone, fit
+
+Use = Literal["cpu_millis", "memory_bytes", "swap_bytes"]
+
+_PARTS = {"priority": Tone.PRIORITY, "batch": Tone.BATCH, "other": Tone.QUIET, "free": Tone.FAINT}
+SOLID, TEXTURED = "▆▆▆▁", "█▒░·"  # a mark for each part, with colour and without
+_LEVELS = "▁▂▃▄▅▆▇█"
+_LABEL_WIDTH = 5
+_FIGURES_WIDTH = 14
+
+
+def cores(cpu_millis: float) -> str:
+    return f"{cpu_millis / 1000:.2f}"
+
+
+def bar(parts: Sequence[int], total: int, width: int, marks: str) -> Line:
+    """Edges are rounded, not lengths, so the parts never add up to more than the bar."""
+    edges = [min(width, round(width * edge / max(1, total))) for edge in accumulate(parts)]
+    lengths = [end - start for start, end in pairwise([0, *edges, width])]
+    return [(mark * n, tone) for mark, n, tone in zip(marks, lengths, _PARTS.values(), strict=True)]
+
+
+def use_lines(status: Status, marks: str, width: int) -> list[Line]:
+    node = status["node"]
+    swap, used, capacity = node["swap"], node["used"], node["capacity"]
+    bar_width = max(0, width - _LABEL_WIDTH - _FIGURES_WIDTH)
+
+    def gauge(label: str, use: Use, amount: int, total: int, show: Callable[[int], str]) -> Line:
+        name = (label.ljust(_LABEL_WIDTH), Tone.PLAIN)
+        if not total:
+            return [name, ("none", Tone.QUIET)]
+        priority, batch = (
+            sum(pod[use] or 0 for pod in status["pods"] if pod["role"] == role)
+            for role in ("priority", "batch")
+        )
+        parts = priority, batch, max(0, amount - priority - batch)
+        figures = [(show(amount), Tone.PLAIN), (f"/{show(total)}", Tone.QUIET)]
+        return [
+            name,
+            *bar(parts, total, bar_width, marks),
+            *fit(figures, _FIGURES_WIDTH, right=True),
+        ]
+
+    swap_bytes = swap["disk_bytes"] + swap["zram_bytes"]
+    return [
+        gauge("CPU", "cpu_millis", used["cpu_millis"], capacity["cpu_millis"], cores),
+        gauge("RAM", "memory_bytes", used["memory_bytes"], capacity["memory_bytes"], human_bytes),
+        gauge("Swap", "swap_bytes", swap["used_bytes"], swap_bytes, human_bytes),
+        _legend(marks),
+        _pool_line(status["pool"]),
+    ]
+
+
+def _legend(marks: str) -> Line:
+    line: list[Span] = [(" " * _LABEL_WIDTH, Tone.PLAIN)]
+    for mark, (name, tone) in zip(marks[:-1], _PARTS.items(), strict=False):
+        line += [(mark, tone), (f" {name}  ", Tone.QUIET)]
+    return line
+
+
+def _pool_line(pool: PoolStatus) -> Line:
+    charged, size = pool["charged"], pool["size"]
+    return [
+        ("Pool".ljust(_LABEL_WIDTH) + cores(charged["cpu_millis"]), Tone.PLAIN),
+        (f"/{cores(size['cpu_millis'])} CPU, ", Tone.QUIET),
+        (human_bytes(charged["memory_bytes"]), Tone.PLAIN),
+        (f"/{human_bytes(size['memory_bytes'])} RAM", Tone.QUIET),
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    label: str
+    read: Callable[[NodeStatus], float | None]
+    show: Callable[[float], str]
+    least_peak: float  # so that noise on a calm box does not look like a storm
+    tone: Tone
+
+
+def _pressure(label: str, key: Literal["cpu_percent", "memory_percent", "io_percent"]) -> Trend:
+    def read(node: NodeStatus) -> float | None:
+        return node["pressure"][key] if node["pressure"] else None
+
+    return Trend(label, read, "{:.0f}%".format, 50, Tone.WARN)
+
+
+def _traffic(label: str, key: Literal["in_bytes_per_s", "out_bytes_per_s"]) -> Trend:
+    return Trend(
+        label, lambda node: node["swap"][key], lambda n: f"{human_bytes(n)}/s", 8 * MIB, Tone.BATCH
+    )
+
+
+PRESSURES = (
+    _pressure("CPU", "cpu_percent"),
+    _pressure("RAM", "memory_percent"),
+    _pressure("I/O", "io_percent"),
+)
+TRAFFIC = (_traffic("Swap in", "in_bytes_per_s"), _traffic("Swap out", "out_bytes_per_s"))
+
+
+def sparkline(values: Sequence[float], least_peak: float) -> str:
+    peak = max(least_peak, *values)
+    return "".join(_LEVELS[math.ceil(value / peak * (len(_LEVELS) - 1) - 0.1)] for value in values)
+
+
+def trend_lines(samples: Sequence[NodeStatus], width: int) -> list[Line]:
+    """One cell a sample, the newest on the right."""
+    room = max(1, width - 17)
+    lines: list[Line] = []
+    for trend in (*PRESSURES, *TRAFFIC):
+        label = (trend.label.ljust(9), Tone.PLAIN)
+        latest = trend.read(samples[-1])
+        if latest is None:
+            lines.append([label, ("unavailable", Tone.QUIET)])
+            continue
+        values = [trend.read(node) or 0 for node in samples[-room:]]
+        curve = sparkline(values, trend.least_peak)
+        tone = trend.tone if curve.strip(_LEVELS[0]) else Tone.FAINT
+        before = (_LEVELS[0] * (room - len(values)), Tone.FAINT)
+        lines.append([label, before, (curve, tone), (trend.show(latest).rjust(8), Tone.PLAIN)])
+    return lines

@@ -1,0 +1,144 @@
+"""Now: what has priority, what is held back, and why."""
+
+from collections import deque
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+
+from k3sprio.control.text import workload_title
+from k3sprio.history.records import Row
+from k3sprio.model.names import ROLE_LABEL
+from k3sprio.model.status import NodeStatus, Status, WorkloadStatus
+from k3sprio.tui import gauges, workloads
+from k3sprio.tui.actions import ask_to_pause, ask_to_resume, explain
+from k3sprio.tui.canvas import Canvas
+from k3sprio.tui.entries import entry_columns
+from k3sprio.tui.source import Source
+from k3sprio.tui.spans import Line, Tone, span
+from k3sprio.tui.table import Table
+from k3sprio.tui.view import View
+
+TREND_SAMPLES = 200
+RECENT_ENTRIES = 50
+
+FIRST_STEPS: list[Line] = [
+    [("No pod has a role yet, so nothing is held back. Label your first two:", Tone.PLAIN)],
+    [(f"  kubectl label pod URGENT-POD {ROLE_LABEL}=priority", Tone.PRIORITY)],
+    [(f"  kubectl label pod LONG-JOB   {ROLE_LABEL}=batch", Tone.BATCH)],
+]
+
+
+class Now(View):
+    TITLE = "Now"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("s", "sort", "Sort"),
+        Binding("S", "reverse", show=False),
+        Binding("p", "pause", "Pause"),
+        Binding("r", "resume", "Resume"),
+    ]
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.order = workloads.Order()
+        self._samples: deque[NodeStatus] = deque(maxlen=TREND_SAMPLES)
+        self._use = Canvas(id="use", classes="panel")
+        self._trends = Canvas(id="trends", classes="panel")
+        self._first_steps = Canvas(id="first-steps", classes="panel")
+        self.workloads: Table[WorkloadStatus] = Table(
+            lambda pods, width: workloads.workload_columns(pods, self.order, width),
+            lambda pod: pod["uid"],
+            id="workloads",
+        )
+        self.queue: Table[WorkloadStatus] = Table(
+            workloads.queue_columns, lambda pod: pod["uid"], id="queue"
+        )
+        self.recent: Table[Row] = Table(
+            entry_columns, lambda row: row["id"], id="recent", selectable=False
+        )
+
+    def compose(self) -> ComposeResult:
+        self._use.border_title = "Use"
+        self._trends.border_title = "Pressure and swap traffic"
+        self.recent.label("Recent")
+        yield Horizontal(self._use, self._trends, id="gauges")
+        yield from (self._first_steps, self.workloads, self.queue, self.recent)
+
+    @property
+    def selected(self) -> WorkloadStatus | None:
+        return (self.queue if self.queue.has_focus else self.workloads).selected
+
+    def set_status(self, status: Status | None) -> None:
+        if status:
+            self._samples.append(status["node"])
+        super().set_status(status)
+
+    def poll(self) -> None:
+        if self.recent.display:
+            self.read(partial(self.source.history.newest, limit=RECENT_ENTRIES), self._show_recent)
+
+    def redraw(self) -> None:
+        status = self.status
+        pods = status["pods"] if status else []
+        if status:
+            marks = gauges.TEXTURED if self.app.no_color else gauges.SOLID
+            self._use.draw(partial(gauges.use_lines, status, marks))
+            self._trends.draw(partial(gauges.trend_lines, list(self._samples)))
+        unlabelled = status and all(pod["role"] == "normal" for pod in pods)
+        self._first_steps.show(*FIRST_STEPS if unlabelled else ())
+
+        shown = [pod for pod in pods if workloads.wanted(pod, self.needle)]
+        queued = [pod for pod in shown if pod["action"] == "queue"]
+        self.queue.show(sorted(queued, key=lambda pod: pod["queue_position"] or len(pods) + 1))
+        if not queued and self.queue.has_focus:
+            self.workloads.focus()
+        self.queue.display = bool(queued)
+        nothing = "No workloads." if status else "Unknown until the service answers."
+        self.workloads.show(
+            self.order.sorted(pod for pod in shown if pod["action"] != "queue"),
+            when_empty=[[span("Nothing matches the filter." if pods else nothing, Tone.QUIET)]],
+        )
+        self._show_recent([] if self.trouble else list(self.recent.rows))
+        self.on_table_moved()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.source.may_act or action not in ("pause", "resume")
+
+    def action_sort(self) -> None:
+        self._sort(self.order.next())
+
+    def action_reverse(self) -> None:
+        self._sort(workloads.Order(self.order.by, not self.order.reverse))
+
+    def action_pause(self) -> None:
+        if pod := self.selected:
+            ask_to_pause(self.app, self.source, pod)
+
+    def action_resume(self) -> None:
+        if pod := self.selected:
+            ask_to_resume(self.app, self.source, pod)
+
+    def on_table_chosen(self) -> None:
+        if pod := self.selected:
+            explain(self.app, self.source, pod["uid"], workload_title(pod))
+
+    def on_table_header_clicked(self, click: Table.HeaderClicked) -> None:
+        names = list(workloads.SORT_KEYS)
+        if self.workloads.has_focus and click.index < len(names):
+            by = names[click.index]
+            self._sort(workloads.Order(by, by == self.order.by and not self.order.reverse))
+
+    def on_table_moved(self) -> None:
+        for table, title in ((self.workloads, "Workloads"), (self.queue, "Queue")):
+            message = table.selected["message"] if table.selected else ""
+            table.label(self.heading(f"{title} · {len(table.rows)}"), message)
+
+    def _sort(self, order: workloads.Order) -> None:
+        self.order = order
+        self.redraw()
+
+    def _show_recent(self, rows: list[Row]) -> None:
+        trouble = self.why_empty("") if self.trouble else []
+        self.recent.show(rows, when_empty=trouble or [[("Nothing is recorded yet.", Tone.QUIET)]])
