@@ -63,7 +63,14 @@ Limit = Annotated[
 ]
 
 
-@commands.command()
+@commands.command(
+    epilog="Examples:"
+    "\n\nk3sprio history --since 2h"
+    "\n\nk3sprio history --pod 'train-*' --action pause,resume"
+    "\n\nk3sprio history --episodes --since yesterday"
+    "\n\nk3sprio history --since 2026-03-01 --until 2026-03-31 --csv"
+    "\n\nk3sprio history --follow"
+)
 def history(
     pod: Pod = "",
     namespace: NamespaceOption = "",
@@ -79,16 +86,7 @@ def history(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List what happened and why, oldest first.
-
-    \b
-    Examples:
-      k3sprio history --since 2h
-      k3sprio history --pod 'train-*' --action pause,resume
-      k3sprio history --episodes --since yesterday
-      k3sprio history --since 2026-03-01 --until 2026-03-31 --csv
-      k3sprio history --follow
-    """
+    """List what happened and why, oldest first."""
     from k3sprio.history.records import Filter
 
     if as_csv and as_json:
@@ -106,15 +104,13 @@ def history(
         _print_entries(wanted, limit, follow=follow, as_csv=as_csv, as_json=as_json)
 
 
-@commands.command()
+@commands.command(
+    epilog="Examples:"
+    "\n\nk3sprio report"
+    "\n\nk3sprio report --since 2026-03-01 --until 2026-03-31 --json"
+)
 def report(since: Since = "", until: Until = "", as_json: JsonFlag = False) -> None:
-    """Sum up a period, a week by default: starts, time held back, work preserved, swap, kills.
-
-    \b
-    Examples:
-      k3sprio report
-      k3sprio report --since 2026-03-01 --until 2026-03-31 --json
-    """
+    """Sum up a week, or any period: starts, time held back, work preserved, swap and kills."""
     from k3sprio.cli.text.history import report_lines
     from k3sprio.history.reader import History
 

@@ -28,37 +28,33 @@ ForOption = Annotated[
 ]
 
 
-@commands.command()
+@commands.command(
+    epilog="Examples:"
+    "\n\nsudo k3sprio pause train-7x2kq"
+    "\n\nsudo k3sprio pause ml/train-7x2kq --for 30m"
+)
 def pause(
     pod: PodArgument,
     for_s: ForOption = None,
     namespace: NamespaceOption = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Pause a batch pod until it is resumed, or for a while.
-
-    \b
-    Examples:
-      sudo k3sprio pause train-7x2kq
-      sudo k3sprio pause ml/train-7x2kq --for 30m
-    """
+    """Pause a batch pod until it is resumed, or for a while."""
     _order("pause", target_of(pod, namespace), for_s, as_json)
 
 
-@commands.command()
+@commands.command(
+    epilog="Examples:"
+    "\n\nsudo k3sprio resume train-7x2kq"
+    "\n\nsudo k3sprio resume train-7x2kq --for 5m"
+)
 def resume(
     pod: PodArgument,
     for_s: ForOption = None,
     namespace: NamespaceOption = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """End a pause made by hand. With --for, let the pod run that long whatever else wants the box.
-
-    \b
-    Examples:
-      sudo k3sprio resume train-7x2kq
-      sudo k3sprio resume train-7x2kq --for 5m
-    """
+    """End a pause made by hand. With --for, let the pod run that long, whatever else runs."""
     _order("resume", target_of(pod, namespace), for_s, as_json)
 
 

@@ -14,20 +14,14 @@ RECENT_ENTRIES = 15
 commands = typer.Typer()
 
 
-@commands.command()
+@commands.command(epilog="Examples:\n\nk3sprio status\n\nk3sprio status --json | jq -r .summary")
 def status(
     everything: Annotated[
         bool, typer.Option("--all", "-a", help="List normal and finished workloads too.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what has priority, what is held back, and what is at risk.
-
-    \b
-    Examples:
-      k3sprio status
-      k3sprio status --json | jq -r .summary
-    """
+    """Show what has priority, what is held back, and what is at risk."""
     from k3sprio.control.client import Client
     from k3sprio.control.text import status_lines
 
@@ -38,15 +32,11 @@ def status(
         print_text("\n".join(status_lines(now, everything=everything)))
 
 
-@commands.command()
+@commands.command(
+    epilog="Examples:\n\nk3sprio explain train-7x2kq\n\nk3sprio explain ml/train-7x2kq --json"
+)
 def explain(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag = False) -> None:
-    """Say why a pod is treated as it is. For a pod that is gone, tell its history.
-
-    \b
-    Examples:
-      k3sprio explain train-7x2kq
-      k3sprio explain ml/train-7x2kq --json
-    """
+    """Say why a pod is treated as it is. For a pod that is gone, tell its history."""
     from k3sprio.cli.text.history import recent_lines
     from k3sprio.control.client import Client
     from k3sprio.control.protocol import ServiceDownError

@@ -96,8 +96,8 @@ def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
         ("- system", pool["system"]),
         ("- other pods", pool["others"]),
         *([("+ overcommit", pool["overcommit"])] if any(pool["overcommit"].values()) else []),
-        ("= pool", pool["size"]),
-        ("  charged to batch", pool["charged"]),
+        ("= pool" if all(pool["size"].values()) else "= pool, never below 0", pool["size"]),
+        ("  charged to running batch", pool["charged"]),
         *((f"  {name}", amounts) for name, amounts in more),
     ]
     rows = [("Batch pool", "CPU", "MEMORY"), *((f"  {n}", *_amounts(a)) for n, a in terms)]

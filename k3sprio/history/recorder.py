@@ -12,7 +12,6 @@ from sqlite_utils import Database
 
 from k3sprio.history import database, writing
 from k3sprio.model.config import HistoryConfig
-from k3sprio.model.errors import K3sprioError
 from k3sprio.model.journal import Entry, Verb
 from k3sprio.model.reasons import Reason
 
@@ -109,7 +108,7 @@ class HistoryRecorder:
                 )
                 log.error("%s", self._set_aside)
                 self._work()
-        except (sqlite3.Error, OSError, K3sprioError) as error:
+        except Exception as error:  # whatever it is, the thread must live to try again
             self._disconnect()
             place = "" if str(self._path) in str(error) else f"{self._path}: "
             trouble = f"History is not being recorded: {place}{error}"
@@ -155,9 +154,10 @@ class HistoryRecorder:
             raise
 
     def _connection(self) -> Database:
-        # An operator may have moved or removed the file.
-        if not self._path.exists() or self._path.stat().st_ino != self._inode:
-            self._disconnect()
+        # If an operator moved or replaced the file, its WAL must not be taken for the next one's.
+        if self._db and (not self._path.exists() or self._path.stat().st_ino != self._inode):
+            db, self._db = self._db, None
+            database.close_writer(db, self._path)
         if self._db is None:
             self._db = database.open_for_writing(self._path)
             self._inode = self._path.stat().st_ino

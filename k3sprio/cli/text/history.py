@@ -9,6 +9,7 @@ from k3sprio.history.report import Report
 from k3sprio.model.journal import SELF
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import human_bytes, human_duration
+from k3sprio.model.reasons import Reason
 
 MOST_REPORTED = 20  # of each list; the JSON has all
 
@@ -98,9 +99,8 @@ def _swap_lines(report: Report) -> list[str]:
     per_day = swap["written_bytes_per_day"]
     rate = "" if per_day is None else f" ({human_bytes(per_day)} a day)"
     return [
-        f"{human_bytes(swap['pushed_bytes'])} of batch memory pushed out by k3sprio",
-        f"{human_bytes(swap['written_bytes'])} written by the whole node{rate}, "
-        "counted every 10 minutes",
+        f"batch memory pushed out: {human_bytes(swap['pushed_bytes'])}",
+        f"written by the whole node, counted every 10m: {human_bytes(swap['written_bytes'])}{rate}",
     ]
 
 
@@ -115,8 +115,10 @@ def _title(row: Row) -> str:
 
 
 def _story(row: Row) -> str:
-    actor = "" if row["actor"] == SELF else f", by {row['actor']}"
-    return printable(f"{row['message']} ({row['reason']}{actor})")
+    told = row["message"].endswith(row["reason"]) or row["reason"] == Reason.SERVICE
+    notes = [] if told else [row["reason"]]
+    notes += [] if row["actor"] == SELF else [f"by {row['actor']}"]
+    return printable(f"{row['message']} ({', '.join(notes)})" if notes else row["message"])
 
 
 def _waits(held: HeldBack) -> str:

@@ -162,6 +162,18 @@ def test_a_file_that_an_operator_removes_is_begun_again(path, start):
     assert (len(History(path).newest()), recorder.notices()) == (1, [])
 
 
+def test_an_operator_may_swap_the_file_for_a_backup(path, start, tmp_path):
+    backup = written(tmp_path / "backup.db", STORY[:3]).path
+    recorder = start()
+    recorder.record(STORY)
+    assert recorder.flush()
+    moved = path.rename(tmp_path / "moved.db")
+    backup.rename(path)
+    recorder.record(STORY[:1])
+    assert recorder.flush()
+    assert [len(History(each).newest()) for each in (path, moved)] == [4, len(STORY)]
+
+
 def test_behind_a_lock_the_newest_entries_wait_and_the_loss_is_told(path, start, monkeypatch):
     monkeypatch.setattr(recording, "MAX_WAITING_ENTRIES", 5)
     recorder = start()
