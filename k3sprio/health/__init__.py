@@ -1,0 +1,1 @@
+"""Node problems: monitors that find them, and remedies that act on them."""

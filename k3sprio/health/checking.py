@@ -1,0 +1,110 @@
+"""Every fault in a set of files, whichever kind each is: monitors, our config, or Draino's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from k3sprio.files.documents import Document
+from k3sprio.files.settings import load_config
+from k3sprio.health.advice import SINGLE_NODE_WARNING, Advice, advise_on_config
+from k3sprio.health.builtin import builtin_monitors
+from k3sprio.health.draino import import_draino
+from k3sprio.health.loading import (
+    Loaded,
+    add_monitors,
+    configured_paths,
+    manifests,
+    monitor_files,
+    read_documents,
+)
+from k3sprio.health.monitors import Monitor
+from k3sprio.health.surroundings import dead_rules, open_to_others
+from k3sprio.model.config import Config
+from k3sprio.model.errors import Fault, InputError, K3sprioError
+from k3sprio.model.health_config import HealthConfig
+from k3sprio.model.sections import bare_key
+
+
+@dataclass(frozen=True, slots=True)
+class _Settings:
+    health: HealthConfig
+    document: Document
+    translated: bool = False  # from a Draino command line, so its places are not the file's
+
+
+def check_files(paths: Sequence[Path], root: Path = Path("/")) -> Loaded:
+    """A config brings in the monitors that it names. With no config, none is built in."""
+    loaded = Loaded()
+    settings: list[_Settings] = []
+    files = monitor_files(paths, loaded)
+    for path in files:  # it grows
+        documents = read_documents(path, loaded)
+        if documents and _is_config(documents[0].data):
+            if health := _health_section(path, loaded):
+                settings.append(_Settings(health, documents[0]))
+                known = {file.resolve() for file in files}
+                named = monitor_files(configured_paths(health), loaded)
+                files += [file for file in named if file.resolve() not in known]
+            continue
+        commands = [(d, words) for d in documents for words in _draino_commands(d)]
+        for document, words in commands:
+            try:
+                settings.append(_Settings(import_draino(words).config, document, translated=True))
+            except K3sprioError as error:
+                loaded.faults.append(Fault(str(path), f"Draino's command line: {error}"))
+        monitors_before = len(loaded.monitors)
+        add_monitors(documents, path, loaded, expected=not commands)
+        for monitor in loaded.monitors[monitors_before:]:
+            loaded.warnings += [*dead_rules(monitor, root), *open_to_others(monitor, path)]
+
+    users = list(loaded.monitors)
+    for each in settings:
+        monitors = users + builtin_monitors(each.health, users)
+        _advise(each, monitors, loaded)
+        if not each.translated:
+            loaded.monitors = monitors
+    return loaded
+
+
+def _is_config(data: Any) -> bool:
+    keys = set(map(bare_key, data)) if isinstance(data, dict) else set()
+    monitor_keys = {"plugin", "kind", "source", "conditions", "pluginconfig", "logpath"}
+    return not keys & monitor_keys and not keys.isdisjoint(map(bare_key, Config.known_keys()))
+
+
+def _health_section(path: Path, loaded: Loaded) -> HealthConfig | None:
+    try:
+        return load_config(path).health
+    except InputError as error:
+        loaded.faults += error.faults
+        return None
+
+
+def _draino_commands(document: Document) -> Iterator[list[str]]:
+    for _, manifest in manifests(document):
+        try:
+            spec = manifest["spec"]
+            containers = spec.get("template", manifest)["spec"]["containers"]
+            for container in containers:
+                if "draino" in f"{container.get('image')} {container.get('name')}":
+                    yield [
+                        *map(str, container.get("command", ())),
+                        *map(str, container.get("args", ())),
+                    ]
+        except (KeyError, TypeError, AttributeError):
+            continue
+
+
+def _advise(settings: _Settings, monitors: Sequence[Monitor], loaded: Loaded) -> None:
+    advice = list(advise_on_config(settings.health, monitors))
+    single = Advice(SINGLE_NODE_WARNING, "Consider pause-batch.")
+    advice += [
+        (("remedies", index, "action"), single)
+        for index, remedy in enumerate(settings.health.remedies)
+        if remedy.action.cordons and not remedy.dry_run
+    ]
+    for place, each in advice:
+        where = ("spec",) if settings.translated else ("health", *place)
+        fault = settings.document.fault(where, each.message, each.fix)
+        (loaded.faults if each.fatal else loaded.warnings).append(fault)

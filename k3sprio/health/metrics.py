@@ -1,0 +1,45 @@
+"""node-problem-detector's two metrics under its names, and a count of remedies."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    UnknownMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from k3sprio.health.board import Board
+from k3sprio.health.monitors import Monitor
+from k3sprio.model.health_config import TRUE
+
+
+class HealthCollector(Collector):
+    def __init__(
+        self, board: Board, monitors: Callable[[], Sequence[Monitor]], remedies: Mapping[str, int]
+    ) -> None:
+        self._board = board
+        self._monitors = monitors
+        self._remedies = remedies
+
+    def collect(self) -> Iterator[Metric]:
+        sight = self._board.sight()
+        rules = [rule for monitor in self._monitors() if monitor.counted for rule in monitor.rules]
+
+        # As a counter it would get `_total` added, and existing alerts would miss it.
+        counter = UnknownMetricFamily("problem_counter", "Problems found.", labels=["reason"])
+        for reason in sorted({rule.reason for rule in rules}):
+            counter.add_metric([reason], sight.counts.get(reason, 0))
+        yield counter
+
+        gauge = GaugeMetricFamily("problem_gauge", "1 while it lasts.", labels=["type", "reason"])
+        for name, reason in sorted({(r.condition, r.reason) for r in rules if r.condition}):
+            if now := sight.conditions.get(name):
+                gauge.add_metric([name, reason], now.status == TRUE and now.reason == reason)
+        yield gauge
+
+        remedies = CounterMetricFamily("k3sprio_remedies", "Steps of remedies.", labels=["reason"])
+        for reason, count in sorted(dict(self._remedies).items()):
+            remedies.add_metric([reason], count)
+        yield remedies

@@ -1,0 +1,241 @@
+"""Health as the service sees it: one object, with threads of its own."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from k3sprio.cluster.api import Api, ApiError
+from k3sprio.health import describe
+from k3sprio.health.advice import SINGLE_NODE_WARNING, advise_on_config
+from k3sprio.health.board import Board
+from k3sprio.health.cordoner import Cordoner
+from k3sprio.health.loading import load_monitors
+from k3sprio.health.memory import FILE_NAME, Memory, recall, remember
+from k3sprio.health.metrics import HealthCollector
+from k3sprio.health.monitors import Monitor
+from k3sprio.health.nodes import CORDON_ANNOTATION, Drain, NodeView, parse_node
+from k3sprio.health.ports import Engine, News
+from k3sprio.health.publisher import Publisher
+from k3sprio.health.remedies import Verdict, judge, pause_cause, usable_remedies
+from k3sprio.health.runners import Runner
+from k3sprio.health.status import HealthStatus, MonitorStatus
+from k3sprio.health.workers import Worker
+from k3sprio.model import names
+from k3sprio.model.config import Config
+from k3sprio.model.errors import Fault
+from k3sprio.model.health_config import Remedy
+from k3sprio.model.journal import Entry, Verb
+from k3sprio.model.workloads import Json
+
+log = logging.getLogger(__name__)
+
+_IDLE_S = 60.0
+_GATHER_S = 0.1  # one look answers all the changes of a flood
+_DRAIN_TICK_S = 1.0
+_STOP_S = 2.0
+
+
+class Health:
+    """Every method is for any thread. Only `stop` waits, and only `clear` raises.
+
+    One thread decides, and never touches the network, so that batch work is paused and resumed
+    with the API server away. Another talks to the API server. Each monitor has its own.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        api: Api,
+        engine: Engine,
+        run_dir: Path = names.RUN_DIR,
+        dry_run: bool = False,
+        root: Path = Path("/"),
+    ) -> None:
+        self._config, self._engine, self._dry_run, self._root = config, engine, dry_run, root
+        self._memory_file = run_dir / FILE_NAME
+        self._memory = Memory() if dry_run else recall(self._memory_file)
+        self._announced = self._memory.announced
+        self._decider = Worker("health", self._decide_for_ever)
+        self._writer = Worker("health writer", self._write_for_ever)
+        self._board = Board(self._memory, self._announce, self._decider.wake)
+        self._publisher = Publisher(api)
+        self._cordoner = Cordoner(api, engine, self._announce, self._verdicts)
+        self._reloads_wanted, self._reloads_done = 1, 0
+        self._runners: list[Runner] = []
+        self._remedies: list[Remedy] = []
+        self._refusals: list[Fault] = []
+        self._warnings: list[str] = []
+        self._node: NodeView | None = None
+        self._pause_cause = ""
+        self._remedy_counts: Counter[str] = Counter()
+        self.collector = HealthCollector(self._board, self._monitors, self._remedy_counts)
+
+    def start(self) -> None:
+        self._engine.add_section("health", lambda: dict(self.status()))
+        self._decider.start()
+        if not self._dry_run:
+            self._writer.start()
+
+    def stop(self) -> None:
+        """Conditions and a cordon stay on the node, for the next start to take up."""
+        _stop([self._writer, self._decider])
+        _stop([worker for runner in self._runners for worker in runner.workers])
+        self._remember()
+
+    def reload(self, config: Config) -> None:
+        """The monitors' files are read again too."""
+        self._config = config
+        self._reloads_wanted += 1
+        self._decider.wake()
+
+    def node_changed(self, node: Json, peers: int = 0) -> None:
+        self._node = parse_node(node)
+        self._cordoner.alone = not peers
+        self._decider.wake()
+
+    def clear(self, condition: str, actor: str) -> str:
+        """One condition that came from a log, or all of them for no name."""
+        if cleared := self._board.clear(condition, actor):
+            return f"Cleared {', '.join(cleared)}."
+        return f"{condition} is not set." if condition else "No condition from a log is set."
+
+    def status(self) -> HealthStatus:
+        sight, node = self._board.sight(), self._node
+        verdicts = self._verdicts(node)
+        conditions = describe.condition_statuses(sight, node, verdicts)
+        monitors = [runner.status() for runner in self._runners]
+        running = {monitor["file"] for monitor in monitors}
+        monitors += [
+            MonitorStatus(source="", plugin="", file=file, state="failed", message="It was refused")
+            for file in dict.fromkeys(fault.file for fault in self._refusals)
+            if file not in running
+        ]
+        failed = sum(monitor["state"] == "failed" for monitor in monitors)
+        enabled = self._config.health.enabled
+        return HealthStatus(
+            summary=describe.summary(conditions, failed) if enabled else "Health is turned off.",
+            conditions=conditions,
+            problems=list(sight.problems),
+            remedies=[describe.remedy_status(v, node, self._cordoner.progress) for v in verdicts],
+            monitors=monitors,
+            notices=self._notices(),
+        )
+
+    def _notices(self) -> list[str]:
+        notices = [*map(str, self._refusals), *self._warnings]
+        if self._cordoner.alone and any(r.action.cordons and not r.dry_run for r in self._remedies):
+            notices.append(f"A remedy may cordon the node. Mind that {SINGLE_NODE_WARNING}.")
+        if self._node and self._node.cordon_unreadable:
+            notices.append(
+                f"The node's annotation {CORDON_ANNOTATION} cannot be read, so nothing is "
+                "cordoned or uncordoned. Remove it."
+            )
+        return notices + [w.failure for w in (self._decider, self._writer) if w.failure]
+
+    def _monitors(self) -> list[Monitor]:
+        return [runner.monitor for runner in self._runners]
+
+    def _verdicts(self, node: NodeView | None) -> list[Verdict]:
+        sight = self._board.sight()
+        return judge(self._remedies, sight.conditions, sight.unchecked, node, time.time())
+
+    def _announce(self, news: News) -> None:
+        entry = Entry(time.time(), news.verb, news.reason, news.message, actor=news.actor)
+        self._engine.record([entry])
+        if news.verb is Verb.REMEDY:
+            self._remedy_counts[news.reason] += 1
+        self._publisher.queue(news)
+        self._writer.wake()
+
+    def _decide_for_ever(self, worker: Worker) -> None:
+        while not worker.stopped:
+            if (wanted := self._reloads_wanted) != self._reloads_done:
+                self._load(self._config)
+                self._reloads_done = wanted
+            look_again_s = self._decide()
+            worker.failure = ""
+            self._writer.wake()
+            if worker.wait(look_again_s):
+                time.sleep(_GATHER_S)
+
+    def _load(self, config: Config) -> None:
+        health = config.health
+        loaded = load_monitors(health, running=self._monitors())
+        _stop([worker for runner in self._runners for worker in runner.workers])
+        self._board.declare(loaded.monitors, health.expire)
+        remedies = health.remedies if health.enabled else ()
+        self._remedies = usable_remedies(remedies, loaded.monitors, dry_run=self._dry_run)
+        self._runners = [Runner(m, self._board, config, self._root) for m in loaded.monitors]
+        for worker in (worker for runner in self._runners for worker in runner.workers):
+            if not self._decider.stopped:
+                worker.start()
+        advice = advise_on_config(health, loaded.monitors) if health.enabled else ()
+        self._refusals = loaded.faults
+        self._warnings = [f"health.{place[0]}: {a.message}. {a.fix}" for place, a in advice]
+        for notice in (*self._notices(), *loaded.warnings):
+            log.warning("%s", notice)
+
+    def _decide(self) -> float:
+        """Returns how long nothing will change by itself."""
+        self._board.expire()
+        verdicts = self._verdicts(self._node)
+        due = {verdict.key: verdict for verdict in verdicts if verdict.due}
+        if (cause := pause_cause(verdicts)) != self._pause_cause:
+            self._pause_cause = cause
+            self._engine.set_node_problem(cause)
+            if not cause:
+                message = "No node problem holds batch work back any more"
+                self._announce(News(Verb.REMEDY, "BatchResumed", message, warning=False))
+        for key, verdict in due.items():
+            if key not in self._announced and (news := describe.news_of(verdict)):
+                self._announce(news)
+        self._announced = tuple(due)
+        self._remember()
+        times_at = [*self._board.sight().expiries_at.values()]
+        times_at += [verdict.due_at for verdict in verdicts if verdict.due_at and not verdict.due]
+        return min([_IDLE_S, *(at - time.time() for at in times_at)])
+
+    def _remember(self) -> None:
+        memory = self._board.memory(self._announced)
+        if memory != self._memory and not self._dry_run:
+            self._memory = memory
+            remember(self._memory_file, memory)
+
+    def _write_for_ever(self, worker: Worker) -> None:
+        while not worker.stopped:
+            # Before the first load, no remedy is known, and a cordon would be lifted.
+            if self._node and self._reloads_done:
+                self._write(self._node)
+                worker.failure = ""
+            cordon = self._node.cordon if self._node else None
+            draining = cordon and cordon.drain in (Drain.SCHEDULED, Drain.RUNNING)
+            worker.wait(_DRAIN_TICK_S if draining else self._publisher.seconds_to_heartbeat())
+
+    def _write(self, node: NodeView) -> None:
+        node = self._publisher.write_conditions(node, self._board.sight().conditions)
+        self._learn(node)
+        try:
+            self._learn(self._cordoner.advance(node, self._config.health.drain))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            self._writer.wake()  # the node changed under us, so decide again
+        finally:
+            self._publisher.post_events(node.name)
+
+    def _learn(self, node: NodeView) -> None:
+        """From the answer to a write, unless the watch is ahead of that."""
+        with suppress(ValueError):
+            if self._node and int(node.version) > int(self._node.version):
+                self._node = node
+
+
+def _stop(workers: Sequence[Worker]) -> None:
+    for worker in workers:
+        worker.stop()
+    deadline_s = time.monotonic() + _STOP_S
+    for worker in workers:
+        worker.join(deadline_s)
