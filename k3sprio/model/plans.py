@@ -7,7 +7,7 @@ from k3sprio.model.config import ActiveWhen, OnPriority
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import NOTHING, Resources, Role, Word, Workload
 
-NEVER_S = float("-inf")
+NEVER_S, NOT_YET_S = float("-inf"), float("inf")
 
 
 class Action(Word):
@@ -79,12 +79,12 @@ class Pool:
     usable_swap_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Track:
-    """What the policy remembers of one workload. Times are on the monotonic clock."""
+    """What the policy remembers of one workload. Each plan works on a copy of its own."""
 
     action: Action = Action.NONE
-    since_s: float = NEVER_S  # when it took this action
+    paused_s: float = NOT_YET_S  # since when it has been due to be paused, without a turn
     held_s: float | None = None  # since when it has been queued or restrained, without a break
     cpu_cap_millis: int | None = None
     starting_s: float | None = None  # when it could first be scheduled
@@ -119,11 +119,13 @@ class SwapWatch:
     acted_s: float = NEVER_S
     trimmed_s: float = NEVER_S
     day_started_s: float = NEVER_S
-    written_before_bytes: int = 0
+    written_before_bytes: int = 0  # the node's count when the day started
 
 
 @dataclass(frozen=True, slots=True)
 class State:
+    """All times are on the monotonic clock."""
+
     tracks: Mapping[str, Track] = field(default_factory=dict)  # by UID
     budget: Budget = Budget()
     swap: SwapWatch = SwapWatch()

@@ -40,7 +40,6 @@ class Reason(Word):
     MEMORY_USAGE = "memory-usage", "The node's memory use is over its threshold"
     TURN = "turn", "It was paused for its max-pause, so it has a turn"
     TURN_OVER = "turn-over", "Another batch workload has its turn in memory"
-    RESUMING_SOON = "resuming-soon", "It waits to resume, since workloads resume one by one"
     WARMING_UP = "warming-up", "A container is starting, so it cannot be paused yet"
     PROBE_FAILED = "probe-failed", "A liveness probe failed or would fail, so it is eased"
     SWAP_FULL = "swap-full", "Swap is nearly full"

@@ -13,7 +13,7 @@ class Usage:
     """What one workload uses now. A stall is None where the kernel cannot tell."""
 
     cpu_millis: int = 0
-    memory_bytes: int = 0  # resident, less the file cache that it is not using
+    memory_bytes: int = 0  # resident, less the caches that the kernel can simply drop
     swap_bytes: int = 0
     growth_bytes_per_s: int = 0  # of memory and swap together
     major_faults_per_s: int = 0

@@ -73,7 +73,7 @@ NOTHING = Resources()
 class Probe:
     """A liveness probe."""
 
-    port: int | None  # None for an exec probe
+    port: int | None  # None if it does not connect to the pod, like an exec probe
     period_s: int = 10
     timeout_s: int = 1
     failure_threshold: int = 3
@@ -85,7 +85,7 @@ class Container:
     id: str = ""  # without the runtime's prefix; empty until it exists
     running: bool = False
     started: bool = False  # running, and past its startup probe
-    awaited: bool = False  # yet to be created, or to be created again
+    awaited: bool = False  # being created
     restarts: int = 0
     last_exit: str = ""  # such as OOMKilled
     requests: Resources = NOTHING
@@ -138,7 +138,7 @@ class Workload:
     ledger: Resources = NOTHING  # as its author wrote them
     limits: Resources = NOTHING  # zero where any container has none
     kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
-    exclusive: frozenset[str] = frozenset()  # devices and host ports: `nvidia.com/gpu`, `80/TCP`
+    exclusive: frozenset[str] = frozenset()  # such as `nvidia.com/gpu` or `port 80/TCP`
     deadline_s: int | None = None  # activeDeadlineSeconds, its own or its Job's
     endless: bool = False  # restartPolicy Always
     behind_service: bool = False
@@ -157,7 +157,7 @@ class Workload:
 
     @property
     def holds_device(self) -> bool:
-        return any(not name[0].isdigit() for name in self.exclusive)
+        return any(not name.startswith("port ") for name in self.exclusive)
 
     @property
     def working(self) -> bool:
@@ -168,5 +168,5 @@ class Workload:
 
     @property
     def warming_up(self) -> bool:
-        """Whether a container runs but has not passed its startup probe."""
-        return any(container.running and not container.started for container in self.containers)
+        """Whether a container is being created, or has yet to pass its startup probe."""
+        return any(each.awaited or (each.running and not each.started) for each in self.containers)

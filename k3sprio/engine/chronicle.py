@@ -1,0 +1,188 @@
+"""What changed from one plan to the next, as journal entries. A steady box gives none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from k3sprio.model.journal import Entry, Subject, Verb
+from k3sprio.model.plans import Action, Decision, Plan, Why
+from k3sprio.model.quantities import MIB, human_bytes, human_duration
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import Snapshot, Usage
+from k3sprio.model.workloads import Ending, Kind, Phase, Role
+
+_VERBS = {Action.QUEUE: Verb.QUEUE, Action.THROTTLE: Verb.THROTTLE, Action.PAUSE: Verb.PAUSE}
+_SWAP_NEWS_BYTES = 16 * MIB
+_SWAP_WRITTEN_EVERY_S = 600
+_WARNING_PATIENCE_S = 10  # a pod that is being adopted holds its requests for a moment
+
+
+@dataclass(slots=True)
+class _Told:
+    """What the journal already knows of a workload."""
+
+    decision: Decision
+    action: Action = Action.NONE
+    reason: Reason | None = None
+    held_s: float = 0.0
+    claims: bool = False
+    starting_s: float | None = None
+    started: bool = False
+    ended: bool = False
+    restarts: int = 0
+    swap_bytes: int = 0
+    pushed: Why | None = None
+    warnings: dict[Reason, float | None] = field(default_factory=dict)  # first seen; None if told
+
+
+class Chronicle:
+    def __init__(self) -> None:
+        self._told: dict[str, _Told] = {}
+        self._written: tuple[float, int] | None = None  # when, and the node's count then
+
+    def news(self, snapshot: Snapshot, plan: Plan) -> list[Entry]:
+        # A workload that leaves a claim is still the cause of the resume that follows.
+        causes = [uid for uid, told in self._told.items() if told.claims]
+        causes = [uid for uid, each in plan.decisions.items() if each.claims] or causes
+        openings: list[Entry] = []
+        entries: list[Entry] = []
+        for uid, decision in plan.decisions.items():
+            if (
+                decision.treatment.role is Role.NORMAL
+                and uid not in self._told
+                and not decision.warnings
+            ):
+                continue
+            told = self._told.setdefault(uid, _first_sight(decision))
+            told.decision = decision
+            story = _Story(told, snapshot, tuple(causes))
+            openings += story.claim(decision.claims)
+            entries += story.progress()
+        for uid in [uid for uid in self._told if uid not in plan.decisions]:
+            story = _Story(self._told.pop(uid), snapshot, tuple(causes))
+            openings += story.claim(False)
+            entries += story.ending()
+        return [*openings, *entries, *self._swap_written(snapshot)]
+
+    def _swap_written(self, snapshot: Snapshot) -> Iterator[Entry]:
+        written_bytes = snapshot.box.node.swap.written_bytes
+        since_s, before_bytes = self._written = self._written or (snapshot.now_s, written_bytes)
+        new_bytes = written_bytes - before_bytes
+        if new_bytes >= MIB and snapshot.now_s - since_s >= _SWAP_WRITTEN_EVERY_S:
+            self._written = snapshot.now_s, written_bytes
+            message = f"The node wrote {human_bytes(new_bytes)} to swap"
+            yield Entry(snapshot.now_at, Verb.SWAP_WRITTEN, "swap", message, size_bytes=new_bytes)
+
+
+def _first_sight(decision: Decision) -> _Told:
+    workload = decision.workload
+    restarts = sum(container.restarts for container in workload.containers)
+    return _Told(decision, ended=workload.phase is Phase.FINISHED, restarts=restarts)
+
+
+class _Story:
+    """One workload's news."""
+
+    def __init__(self, told: _Told, snapshot: Snapshot, causes: tuple[str, ...]) -> None:
+        self._told, self._decision, self._workload = told, told.decision, told.decision.workload
+        self._now_s, self._causes = snapshot.now_s, causes
+        self._usage = snapshot.box.usage.get(self._workload.uid, Usage())
+        subject = Subject.of(self._workload, self._decision.treatment.role)
+        self._entry = partial(Entry, snapshot.now_at, subject=subject)
+
+    def _because(self, verb: Verb, why: Why, **figures: Any) -> Entry:
+        return self._entry(verb, why.reason.value, str(why), **figures)
+
+    def claim(self, claims: bool) -> Iterator[Entry]:
+        told, why = self._told, self._decision.why
+        if claims and not told.claims:
+            yield self._because(Verb.PRIORITY_START, why)
+        if claims and why.reason is Reason.STARTING and not told.started:
+            told.starting_s = self._now_s if told.starting_s is None else told.starting_s
+        elif claims and not told.started:
+            told.started = True
+            took_s = None if told.starting_s is None else self._now_s - told.starting_s
+            yield self._because(Verb.PRIORITY_RUNNING, why, duration_s=took_s)
+        if told.claims and not claims:
+            yield self._because(
+                Verb.PRIORITY_END, Why(Reason.FINISHED) if self._decision.claims else why
+            )
+        told.claims = claims
+
+    def progress(self) -> Iterator[Entry]:
+        if self._told.ended:
+            return
+        yield from self._warnings()
+        if self._decision.treatment.role is not Role.BATCH and self._told.action is Action.NONE:
+            return
+        if self._workload.phase is Phase.FINISHED:
+            yield from self.ending()
+            return
+        yield from self._restarts()
+        yield from self._swapped()
+        yield from self._action()
+        if self._decision.evict:
+            yield self._because(Verb.EVICT, Why(Reason.OUT_OF_MEMORY))
+
+    def ending(self) -> Iterator[Entry]:
+        told, workload = self._told, self._workload
+        if told.ended or self._decision.treatment.role is not Role.BATCH:
+            return
+        told.ended = True
+        ending = workload.ending or Ending("Deleted" if workload.kind is Kind.POD else "Succeeded")
+        if workload.deleting and ending == Ending("Failed"):  # the signal that stopped it
+            ending = Ending("Deleted")
+        if ending.killed:
+            yield self._entry(Verb.KILLED, ending.outcome, f"It was killed: {ending.outcome}")
+        else:
+            yield self._entry(Verb.FINISH, ending.outcome, f"It ended: {ending.outcome}")
+
+    def _action(self) -> Iterator[Entry]:
+        told, action, why = self._told, self._decision.action, self._decision.why
+        held_s = self._now_s - told.held_s
+        if action is Action.NONE and told.action is Action.QUEUE:
+            yield self._because(Verb.ADMIT, why, duration_s=held_s)
+        if self._workload.working and not told.started:
+            told.started = True
+            yield self._entry(Verb.START, Reason.ROOM.value, "It is running")
+        if action is Action.NONE and told.action in (Action.THROTTLE, Action.PAUSE):
+            message = f"{why}. It was held back for {human_duration(held_s)}"
+            figures: dict[str, Any] = {"duration_s": held_s, "cpu_s": self._usage.cpu_used_s}
+            yield self._entry(
+                Verb.RESUME, why.reason.value, message, causes=self._causes, **figures
+            )
+        elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
+            yield self._because(_VERBS[action], why, causes=self._causes)
+        if told.action is Action.NONE:
+            told.held_s = self._now_s
+        told.action, told.reason = action, why.reason
+
+    def _swapped(self) -> Iterator[Entry]:
+        """One entry for each push, once it is over."""
+        told, swap_bytes = self._told, self._usage.swap_bytes
+        if self._decision.swap_out_bytes:
+            told.pushed = Why(Reason.MAKE_ROOM if self._decision.restrained else Reason.COLD_MEMORY)
+            return
+        told.swap_bytes = min(told.swap_bytes, swap_bytes)
+        if told.pushed and (moved_bytes := swap_bytes - told.swap_bytes) >= _SWAP_NEWS_BYTES:
+            why = Why(told.pushed.reason, human_bytes(moved_bytes))
+            yield self._because(Verb.SWAP_OUT, why, causes=self._causes, size_bytes=moved_bytes)
+            told.swap_bytes, told.pushed = swap_bytes, None
+
+    def _restarts(self) -> Iterator[Entry]:
+        restarts = sum(container.restarts for container in self._workload.containers)
+        if restarts > self._told.restarts:
+            container = max(self._workload.containers, key=lambda each: each.restarts)
+            how = container.last_exit or "Unknown"
+            yield self._entry(Verb.RESTART, how, f"Container {container.name} restarted: {how}")
+        self._told.restarts = restarts
+
+    def _warnings(self) -> Iterator[Entry]:
+        seen = self._told.warnings
+        for why in self._decision.warnings:
+            since_s = seen.setdefault(why.reason, self._now_s)
+            passing = why.reason is Reason.REQUESTS_KEPT and not self._workload.kept
+            if since_s is not None and self._now_s - since_s >= passing * _WARNING_PATIENCE_S:
+                seen[why.reason] = None
+                yield self._because(Verb.WARN, why)

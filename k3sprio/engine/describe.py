@@ -1,0 +1,211 @@
+"""A plan, as the status that people and programs read."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from k3sprio import __version__
+from k3sprio.model.config import allowance_text
+from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.quantities import duration_text
+from k3sprio.model.snapshots import Snapshot
+from k3sprio.model.status import (
+    Amounts,
+    ContainerStatus,
+    NodeStatus,
+    PoolStatus,
+    Status,
+    WorkloadStatus,
+)
+from k3sprio.model.workloads import NOTHING, Container, Phase, Resources, Role
+from k3sprio.policy.guards import written_today_bytes
+
+_STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "paused"}
+
+
+def describe(snapshot: Snapshot, plan: Plan) -> Status:
+    notices = list(snapshot.box.notices)
+    if peers := snapshot.box.node.peers:
+        notices.append(
+            f"The cluster has {peers + 1} nodes: requests and gates are left alone, "
+            "and only this node's pods are restrained."
+        )
+    return {
+        "version": __version__,
+        "at": snapshot.now_at,
+        "summary": _summary(plan),
+        "notices": notices,
+        "node": _node(snapshot, plan),
+        "pool": _pool(plan),
+        "pods": [describe_workload(each, snapshot, plan) for each in plan.decisions.values()],
+        "sections": {},
+    }
+
+
+def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> WorkloadStatus:
+    workload = decision.workload
+    usage, track = snapshot.box.usage.get(workload.uid), plan.state.tracks.get(workload.uid)
+    return {
+        "uid": workload.uid,
+        "kind": workload.kind.value,
+        "namespace": workload.namespace,
+        "name": workload.name,
+        "role": decision.treatment.role.value,
+        "role_source": decision.treatment.source,
+        "action": decision.action.value,
+        "state": _state(decision),
+        "reason": decision.why.reason.value,
+        "message": str(decision.why),
+        "claims": decision.claims,
+        "held_back_s": snapshot.now_s - track.held_s
+        if track and track.held_s is not None
+        else None,
+        "queue_position": decision.queue_position,
+        "priority": workload.priority,
+        "requests": _amounts(workload.requests),
+        "ledger": _amounts(workload.ledger),
+        "charge": _amounts(decision.charge),
+        "cpu_millis": usage.cpu_millis if usage else None,
+        "memory_bytes": usage.memory_bytes if usage else None,
+        "swap_bytes": usage.swap_bytes if usage else None,
+        "cpu_cap_millis": decision.cpu_cap_millis,
+        "memory_cap_bytes": decision.memory_cap_bytes,
+        "settings": _settings(decision),
+        "warnings": [
+            {"reason": why.reason.value, "message": str(why)} for why in decision.warnings
+        ],
+        "notes": list(_notes(decision)),
+        "containers": [_container(container, decision) for container in workload.containers],
+    }
+
+
+def _amounts(resources: Resources) -> Amounts:
+    return {"cpu_millis": resources.cpu_millis, "memory_bytes": resources.memory_bytes}
+
+
+def _state(decision: Decision) -> str:
+    workload = decision.workload
+    if workload.phase is Phase.FINISHED:
+        return "finished"
+    if workload.deleting:
+        return "terminating"
+    return _STATES.get(decision.action) or ("running" if workload.working else "waiting")
+
+
+def _summary(plan: Plan) -> str:
+    claims = [each.workload.title for each in plan.decisions.values() if each.claims]
+    if not claims:
+        opening = "No priority work"
+    elif len(claims) == 1:
+        opening = f"{claims[0]} has priority"
+    else:
+        opening = f"{claims[0]} and {len(claims) - 1} more have priority"
+    batch = [each for each in plan.decisions.values() if each.treatment.role is Role.BATCH]
+    counts = Counter(map(_state, batch))
+    states = ("paused", "throttled", "running", "waiting", "queued")
+    parts = [f"{counts[state]} {state}" for state in states if counts[state]]
+    summary = f"{opening}; batch: {', '.join(parts)}" if parts else f"{opening}; no batch work"
+    at_risk = sum(bool(each.warnings) for each in batch)
+    return f"{summary}; {at_risk} at risk." if at_risk else f"{summary}."
+
+
+def _node(snapshot: Snapshot, plan: Plan) -> NodeStatus:
+    node = snapshot.box.node
+    swap, pressure = node.swap, node.pressure
+    return {
+        "name": node.name,
+        "capacity": _amounts(node.capacity),
+        "used": _amounts(node.used),
+        "swap": {
+            "disk_bytes": swap.disk_bytes,
+            "zram_bytes": swap.zram_bytes,
+            "used_bytes": swap.used_bytes,
+            "usable_bytes": plan.pool.usable_swap_bytes,
+            "in_bytes_per_s": swap.in_bytes_per_s,
+            "out_bytes_per_s": swap.out_bytes_per_s,
+            "written_bytes": swap.written_bytes,
+            "written_today_bytes": written_today_bytes(node, plan.state.swap),
+        },
+        "pressure": {
+            "cpu_percent": pressure.cpu_percent,
+            "memory_percent": pressure.memory_percent,
+            "memory_full_percent": pressure.memory_full_percent,
+            "io_percent": pressure.io_percent,
+        }
+        if pressure
+        else None,
+    }
+
+
+def _pool(plan: Plan) -> PoolStatus:
+    pool = plan.pool
+    charges = (
+        each.charge
+        for each in plan.decisions.values()
+        if each.treatment.role is Role.BATCH and each.action in (Action.NONE, Action.THROTTLE)
+    )
+    return {
+        "allocatable": _amounts(pool.allocatable),
+        "margin": _amounts(pool.margin),
+        "system": _amounts(pool.system),
+        "others": _amounts(pool.others),
+        "overcommit": _amounts(pool.overcommit),
+        "size": _amounts(pool.size),
+        "charged": _amounts(sum(charges, NOTHING)),
+    }
+
+
+def _settings(decision: Decision) -> dict[str, str]:
+    treatment, settings = decision.treatment, {}
+    if treatment.role is Role.PRIORITY:
+        return {"active-when": treatment.active_when.value}
+    if treatment.role is Role.BATCH:
+        settings["on-priority"] = treatment.on_priority.value
+        settings["max-pause"] = duration_text(treatment.max_pause_s)
+        settings["keep-requests"] = str(treatment.keep_requests).lower()
+    if treatment.swap_bytes is not None:
+        settings["swap"] = allowance_text(treatment.swap_bytes)
+    return settings
+
+
+def _notes(decision: Decision) -> Iterator[str]:
+    workload = decision.workload
+    if decision.treatment.role is not Role.BATCH:
+        return
+    if any(container.has_readiness_probe for container in workload.containers):
+        yield "NotReady is expected while it is paused, and passes when it resumes."
+    if any(probe.port for probe in workload.probes):
+        yield "While it is paused, it is woken for a moment to answer each liveness probe."
+    if decision.action is Action.PAUSE and workload.containers:
+        yield "kubectl exec fails while it is paused; exec probes are skipped and restart nothing."
+
+
+def _container(container: Container, decision: Decision) -> ContainerStatus:
+    return {
+        "name": container.name,
+        "id": container.id,
+        "restarts": container.restarts,
+        "frozen": None,
+        "swap_bytes": None,
+        "swap_allowance_bytes": None,
+        "swap_note": _swap_note(container, decision),
+    }
+
+
+def _swap_note(container: Container, decision: Decision) -> str:
+    treatment = decision.treatment
+    if treatment.role is Role.PRIORITY:
+        return "priority work is never swapped"
+    if treatment.swap_bytes is not None:
+        return "granted by k3sprio" if treatment.swap_bytes else "its swap is off"
+    if treatment.system:
+        return "left to the kubelet"
+    if decision.workload.qos_class != "Burstable":
+        limited = f"none to a {decision.workload.qos_class} pod"
+    elif container.requests.memory_bytes in (0, container.limits.memory_bytes):
+        limited = "none where the memory request is missing or equals the limit"
+    else:
+        limited = "the same share of swap as the request is of RAM"
+    return (
+        f"left to the kubelet: its default, NoSwap, gives none, and LimitedSwap gives {limited}; "
+        "the annotation k3sprio.io/swap grants more"
+    )

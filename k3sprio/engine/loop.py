@@ -1,0 +1,197 @@
+"""The one loop: look, plan, make the box match, tell. Every other thread only wakes it."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as FutureTimeout
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from k3sprio import __version__
+from k3sprio.engine.chronicle import Chronicle
+from k3sprio.engine.describe import describe, describe_workload
+from k3sprio.engine.memo import Memo, read_memo, write_memo
+from k3sprio.engine.orders import Order, find_workload, obey
+from k3sprio.engine.ports import Box, Recorder
+from k3sprio.model.config import Config
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.journal import Entry, Subject, Verb
+from k3sprio.model.plans import Decision, Plan, State, SwapWatch
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import EVERYTHING, Snapshot
+from k3sprio.model.status import Status, WorkloadStatus
+from k3sprio.policy.planner import plan
+
+_ORDER_TIMEOUT_S = 10
+
+_Errand = tuple[Order, "Future[str]"]
+
+
+class Engine:
+    """`run` owns the state. The other methods are for any thread, and for signal handlers."""
+
+    def __init__(
+        self,
+        box: Box,
+        config: Config,
+        recorders: Sequence[Recorder] = (),
+        *,
+        memo_file: Path | None = None,
+        heartbeat: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.config = config
+        self._box, self._recorders = box, recorders
+        self._memo_file, self._heartbeat = memo_file, heartbeat
+        self._memo = memo = read_memo(memo_file) if memo_file else Memo()
+        self._holds = dict(memo.holds)
+        self._state = State(
+            swap=SwapWatch(
+                day_started_s=memo.day_started_s, written_before_bytes=memo.written_before_bytes
+            )
+        )
+        self._inbox: SimpleQueue[_Errand | None] = SimpleQueue()
+        self._chronicle = Chronicle()
+        self._sections: dict[str, Callable[[], dict[str, Any]]] = {}
+        self._node_problem = ""
+        self._latest: tuple[Snapshot, Plan] | None = None
+        self._ticked_s = time.monotonic()
+        self._stopping = False
+
+    def run(self) -> None:
+        self._announce(Verb.SERVICE_START, f"k3sprio {__version__} started")
+        try:
+            errands: list[_Errand] = []
+            while not self._stopping:
+                answers = [(future, self._carry_out(order)) for order, future in errands]
+                look_again_s = self._tick()
+                for future, answer in answers:  # only now is the order in force
+                    if isinstance(answer, str):
+                        future.set_result(answer)
+                    else:
+                        future.set_exception(answer)
+                errands = self._wait(look_again_s)
+        finally:
+            self._box.release()
+            self._announce(Verb.SERVICE_STOP, "k3sprio stopped, and let everything run")
+
+    def _tick(self) -> float:
+        config = self.config
+        box = self._box.observe(config)
+        now_s = time.monotonic()
+        self._holds = {
+            uid: hold
+            for uid, hold in self._holds.items()
+            if hold.until_s is None or now_s < hold.until_s
+        }
+        snapshot = Snapshot(now_s, time.time(), box, self._holds, self._node_problem)
+        wanted = plan(snapshot, self._state, config)
+        self._box.enforce(wanted, config)
+
+        self._forget_holds_of_the_departed(wanted)
+        self._state, self._latest, self._ticked_s = wanted.state, (snapshot, wanted), now_s
+        self.record(self._chronicle.news(snapshot, wanted))
+        self._keep_memo()
+        self._heartbeat()
+        return wanted.look_again_s
+
+    def _wait(self, timeout_s: float) -> list[_Errand]:
+        """However many wake-ups have piled up, one look answers them all."""
+        messages = []
+        try:
+            messages.append(self._inbox.get(timeout=timeout_s))
+            while True:
+                messages.append(self._inbox.get_nowait())
+        except Empty:
+            return [message for message in messages if message]
+
+    def _carry_out(self, order: Order) -> str | K3sprioError:
+        if order.verb == "refresh":
+            return "Done."
+        try:
+            self._holds, answer, decision = obey(
+                order, self._holds, self._seen()[1], time.monotonic()
+            )
+        except K3sprioError as error:
+            return error
+        subject = Subject.of(decision.workload, decision.treatment.role) if decision else None
+        self.record(
+            [Entry(time.time(), Verb.COMMAND, order.verb, answer, subject, actor=order.actor)]
+        )
+        return answer
+
+    def _forget_holds_of_the_departed(self, wanted: Plan) -> None:
+        # Just after a restart the pods are not listed yet, so absence alone proves nothing.
+        before = self._latest[1].decisions if self._latest else {}
+        self._holds = {
+            uid: hold
+            for uid, hold in self._holds.items()
+            if uid == EVERYTHING or uid in wanted.decisions or uid not in before
+        }
+
+    def _keep_memo(self) -> None:
+        swap = self._state.swap
+        memo = Memo(self._holds, swap.day_started_s, swap.written_before_bytes)
+        if self._memo_file and memo != self._memo:
+            self._memo = memo
+            write_memo(self._memo_file, memo)
+
+    def _announce(self, verb: Verb, message: str) -> None:
+        self.record([Entry(time.time(), verb, Reason.SERVICE.value, message)])
+
+    def _seen(self) -> tuple[Snapshot, Plan]:
+        if not self._latest:
+            raise K3sprioError("The service is still starting. Try again in a moment.")
+        return self._latest
+
+    def nudge(self) -> None:
+        self._inbox.put(None)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.nudge()
+
+    def reload(self, config: Config) -> None:
+        self.config = config
+        self._announce(Verb.RELOAD, "The config was read again")
+        self.nudge()
+
+    def set_node_problem(self, condition: str) -> None:
+        """Batch work is paused until this is set to nothing."""
+        self._node_problem = condition
+        self.nudge()
+
+    def submit(self, order: Order) -> str:
+        """Returns once the order is in force."""
+        future: Future[str] = Future()
+        self._inbox.put((order, future))
+        try:
+            return future.result(_ORDER_TIMEOUT_S)
+        except FutureTimeout:
+            raise K3sprioError(
+                "The service is not responding. Check journalctl -u k3sprio."
+            ) from None
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        for recorder in self._recorders if entries else ():
+            recorder.record(entries)
+
+    def add_section(self, name: str, read: Callable[[], dict[str, Any]]) -> None:
+        self._sections[name] = read
+
+    def status(self) -> Status | None:
+        if not (latest := self._latest):
+            return None
+        status = describe(*latest)
+        status["sections"] = {name: read() for name, read in self._sections.items()}
+        return status
+
+    def decision_on(self, target: str) -> Decision:
+        return find_workload(self._seen()[1], target)
+
+    def explain(self, target: str) -> WorkloadStatus:
+        snapshot, latest = self._seen()
+        return describe_workload(find_workload(latest, target), snapshot, latest)
+
+    def seconds_since_tick(self) -> float:
+        return time.monotonic() - self._ticked_s

@@ -1,0 +1,105 @@
+"""The requests that a batch pod was written with, kept in an annotation on it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from k3sprio.model.quantities import bytes_quantity, cpu_quantity, parse_quantity
+from k3sprio.model.workloads import NOTHING, Json, Resource, Resources
+
+FORMAT_VERSION = 1
+WHOLE_POD = "."  # stands for `spec.resources`; no container can have this name
+_LONGEST_TEXT = 32_768
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    requests: Mapping[str, Resources] = field(default_factory=dict)  # by container
+    kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
+
+    def text(self) -> str:
+        requests = {name: quantities_of(amounts) for name, amounts in self.requests.items()}
+        data = {"version": FORMAT_VERSION, "requests": requests, "kept": dict(self.kept)}
+        return json.dumps(data, separators=(",", ":"), sort_keys=True)
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Ledger":
+        """Anyone who can edit the pod can write this, so nonsense reads as an empty ledger."""
+        if not text or len(text) > _LONGEST_TEXT:
+            return cls()
+        try:
+            data = json.loads(text)
+            return cls(
+                {name: resources_of(amounts) for name, amounts in data["requests"].items()},
+                {Resource(name): str(why)[:200] for name, why in data.get("kept", {}).items()},
+            )
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return cls()
+
+    def covering(self, requests: Mapping[str, Resources]) -> dict[str, Resources]:
+        """The larger of each request and its entry: a copied pod keeps the original's ledger."""
+        return {
+            name: now.at_least(self.requests.get(name, NOTHING)) for name, now in requests.items()
+        }
+
+
+def resources_of(quantities: Mapping[str, Any] | None) -> Resources:
+    if not quantities:
+        return NOTHING
+    cpu, memory = (parse_quantity(quantities.get(resource.value) or 0) for resource in Resource)
+    return Resources(-(-cpu * 1000 // 1), -(-memory // 1))
+
+
+def quantities_of(amounts: Resources) -> dict[str, str]:
+    return {"cpu": cpu_quantity(amounts.cpu_millis), "memory": bytes_quantity(amounts.memory_bytes)}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """One `resources:` block of a pod spec."""
+
+    name: str
+    pointer: str  # JSON pointer to what holds it
+    holder: Json
+
+    @property
+    def written(self) -> Json:
+        return self.holder.get("resources") or {}
+
+    @property
+    def requests(self) -> Resources:
+        """A container's missing request is its limit, as the API server has it."""
+        fallback = {} if self.name == WHOLE_POD else self.written.get("limits") or {}
+        return resources_of({**fallback, **(self.written.get("requests") or {})})
+
+    @property
+    def limits(self) -> Resources:
+        return resources_of(self.written.get("limits"))
+
+    @property
+    def runs_first(self) -> bool:
+        """A plain init container, as against a sidecar."""
+        return "/initContainers/" in self.pointer and self.holder.get("restartPolicy") != "Always"
+
+
+def container_blocks(spec: Json) -> Iterator[Block]:
+    for group in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(group) or ()):
+            yield Block(str(container["name"]), f"/spec/{group}/{index}", container)
+
+
+def blocks(spec: Json) -> list[Block]:
+    whole = [Block(WHOLE_POD, "/spec", spec)] if spec.get("resources") else []
+    return [*container_blocks(spec), *whole]
+
+
+def pod_total(spec: Json, by_block: Mapping[str, Resources]) -> Resources:
+    """What the scheduler makes of these amounts, short of the runtime's overhead."""
+    together = peak = NOTHING
+    for block in container_blocks(spec):
+        if block.runs_first:
+            peak = peak.at_least(together + by_block[block.name])
+        else:
+            together += by_block[block.name]
+    return together.at_least(peak).at_least(by_block.get(WHOLE_POD, NOTHING))

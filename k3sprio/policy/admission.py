@@ -1,0 +1,159 @@
+"""How far a batch pod's requests are lowered, at creation or later, and the patches for it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from k3sprio.model import names
+from k3sprio.model.ledger import WHOLE_POD, Block, Ledger, blocks, pod_total, quantities_of
+from k3sprio.model.plans import Treatment
+from k3sprio.model.quantities import MIB, human_bytes
+from k3sprio.model.workloads import NOTHING, Json, Resource, Resources, Workload
+from k3sprio.policy.pins import Pin, Surroundings, least_request, pins
+
+# A request of zero would make some pods BestEffort, which quotas and resizes both object to.
+TOKEN = Resources(cpu_millis=1, memory_bytes=MIB)
+
+Patch = list[Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Lowering:
+    ledger: Ledger
+    requests: Mapping[str, Resources]  # by block
+
+
+def lower(
+    pod: Json,
+    workload: Workload,
+    treatment: Treatment,
+    around: Surroundings,
+    usable_swap_bytes: int,
+    also_pinned: Iterable[Pin] = (),
+) -> Lowering:
+    """Requests only ever go down, so doing this twice is the same as doing it once."""
+    spec = pod["spec"]
+    ledger = ledger_of(pod).covering({block.name: block.requests for block in blocks(spec)})
+    total = pod_total(spec, ledger)
+    pinned = dict([*pins(spec, workload, around), *also_pinned])
+    if treatment.keep_requests:
+        pinned = dict.fromkeys(Resource, "keep-requests is set")
+    backed_bytes = min(usable_swap_bytes, treatment.swap_bytes or 0)
+    staying = Resources(0, max(0, total.memory_bytes - backed_bytes))
+    kept = {Resource.MEMORY: _unbacked(backed_bytes)} if staying.memory_bytes else {}
+
+    def lowered(block: Block, resource: Resource) -> int:
+        now = block.requests[resource]
+        if resource in pinned or not now:
+            return now
+        least, why = least_request(resource, block.limits, around)
+        if least > TOKEN[resource]:
+            kept.setdefault(resource, why)
+        if resource is Resource.MEMORY or not (
+            block.requests.memory_bytes or block.limits[resource]
+        ):
+            least = max(least, TOKEN[resource])
+        share = _divide_up(ledger[block.name][resource] * staying[resource], total[resource])
+        return min(now, max(least, _divide_up(share, TOKEN[resource]) * TOKEN[resource]))
+
+    requests = {
+        block.name: Resources(lowered(block, Resource.CPU), lowered(block, Resource.MEMORY))
+        for block in blocks(spec)
+    }
+    if WHOLE_POD in requests:  # it may not be below its containers' total
+        whole, containers = blocks(spec)[-1].requests, pod_total(spec, requests)
+        requests[WHOLE_POD] = Resources(*(min(whole[each], containers[each]) for each in Resource))
+    kept = {resource: why for resource, why in (kept | pinned).items() if total[resource]}
+    return Lowering(Ledger(ledger, kept), requests)
+
+
+def resize_pins(spec: Json, workload: Workload, *, limited_swap: bool) -> Iterator[Pin]:
+    """What keeps a running pod's requests from being lowered in place."""
+    for resource in Resource:
+        if workload.qos_class == "Guaranteed":
+            yield resource, "a Guaranteed pod cannot be resized; recreate it"
+        elif spec.get("resources"):
+            yield resource, "pod-level resources cannot be resized; recreate it"
+    if limited_swap:
+        yield Resource.MEMORY, "the kubelet's LimitedSwap forbids the resize; recreate it"
+    for block in blocks(spec):
+        for policy in block.holder.get("resizePolicy") or ():
+            if policy["restartPolicy"] == "RestartContainer":
+                yield Resource(policy["resourceName"]), "a resize would restart it"
+
+
+def may_be_gated(spec: Json, workload: Workload) -> bool:
+    """A gate is refused beside a node name, and a Job's deadline would run on behind one."""
+    job_has_deadline = workload.deadline_s not in (None, spec.get("activeDeadlineSeconds"))
+    return not workload.node_name and not job_has_deadline
+
+
+def creation_patch(pod: Json, workload: Workload, lowering: Lowering) -> Patch:
+    spec = pod["spec"]
+    patch = [*ledger_patch(pod, lowering.ledger), *_requests_patch(blocks(spec), lowering.requests)]
+    if may_be_gated(spec, workload) and not workload.gated:
+        gates = [*(spec.get("schedulingGates") or ()), {"name": names.GATE}]
+        patch.append({"op": "add", "path": "/spec/schedulingGates", "value": gates})
+    return patch
+
+
+def resize_patch(pod: Json, lowering: Lowering) -> Patch:
+    resizable = [block for block in blocks(pod["spec"]) if not block.runs_first]
+    return _requests_patch(resizable, lowering.requests)
+
+
+def update_patch(pod: Json, old_pod: Json) -> Patch:
+    """Applying a bare pod's manifest again sends its first requests, which would be refused."""
+    ledger = ledger_of(old_pod)
+    before = {block.name: block.requests for block in blocks(old_pod["spec"])}
+    resent = [
+        block
+        for block in blocks(pod["spec"])
+        if block.name in before
+        and all(
+            block.requests[each] in (before[block.name][each], _entry(ledger, block)[each])
+            for each in Resource
+        )
+    ]
+    patch = _requests_patch(resent, before)
+    return [*ledger_patch(pod, ledger), *patch] if patch else []
+
+
+def ledger_of(pod: Json) -> Ledger:
+    return Ledger.parse((pod["metadata"].get("annotations") or {}).get(names.LEDGER_ANNOTATION))
+
+
+def ledger_patch(pod: Json, ledger: Ledger) -> Patch:
+    if ledger_of(pod) == ledger:
+        return []
+    if not pod["metadata"].get("annotations"):
+        value = {names.LEDGER_ANNOTATION: ledger.text()}
+        return [{"op": "add", "path": "/metadata/annotations", "value": value}]
+    path = "/metadata/annotations/" + names.LEDGER_ANNOTATION.replace("/", "~1")
+    return [{"op": "add", "path": path, "value": ledger.text()}]
+
+
+def _entry(ledger: Ledger, block: Block) -> Resources:
+    return ledger.requests.get(block.name, NOTHING)
+
+
+def _requests_patch(changing: Iterable[Block], wanted: Mapping[str, Resources]) -> Patch:
+    """Hugepages and extended resources stay as they are."""
+    patch = []
+    for block in changing:
+        amounts, quantities = wanted[block.name], quantities_of(wanted[block.name])
+        changes = {e.value: quantities[e] for e in Resource if amounts[e] != block.requests[e]}
+        if changes:
+            requests = {**(block.written.get("requests") or {}), **changes}
+            resources = {**block.written, "requests": requests}
+            patch.append({"op": "add", "path": f"{block.pointer}/resources", "value": resources})
+    return patch
+
+
+def _unbacked(backed_bytes: int) -> str:
+    if not backed_bytes:
+        return "it has no swap to go to"
+    return f"swap can hold only {human_bytes(backed_bytes)} of it"
+
+
+def _divide_up(amount: int, by: int) -> int:
+    return -(-amount // by)

@@ -1,0 +1,124 @@
+"""How much CPU throttled batch work gets: what is left over, cut at once and regained slowly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from k3sprio.model.config import OnPriority
+from k3sprio.model.plans import Action, Budget
+from k3sprio.model.reasons import Reason
+from k3sprio.policy.scene import Case, Scene
+
+_HEADROOM_PERCENT = 1  # left unused, so that a rise in others' demand shows in their use
+_GROWTH_PERCENT_PER_S = 10
+_DEADBAND_PERCENT = 2
+_CUT_BY = 4
+_STALL_PATIENCE_S = 3  # for the cut to work, before a pause
+_BLAME_PERCENT = 5  # batch work that uses less of the node's CPU causes no stall
+_FIRST_STALL_PAUSE_S, _LONGEST_STALL_PAUSE_S = 10, 300
+_STALLING_FAULTS_PER_S = 100  # stands in for PSI
+
+# These stay at their floor, whatever is spare.
+_AT_FLOOR = (Reason.TIME_WINDOW, Reason.PRIORITY_STARTING, Reason.WARMING_UP, Reason.PROBE_FAILED)
+
+
+def watch_stalls(scene: Scene, budget: Budget) -> Budget:
+    """Pause if priority work waits for memory, or still waits for CPU after the cut."""
+    now_s = scene.now_s
+    if not _waits_for_cpu(scene):
+        budget = replace(budget, stalled_since_s=None)
+    elif budget.stalled_since_s is None:
+        budget = replace(budget, stalled_since_s=now_s)
+    batch_millis = sum(case.usage.cpu_millis for case in scene.admitted)
+    cut_failed = (
+        budget.stalled_since_s is not None
+        and now_s - budget.stalled_since_s >= _STALL_PATIENCE_S
+        and batch_millis >= _percent_of_node(scene, _BLAME_PERCENT)
+    )
+    if now_s < budget.pause_until_s or not (cut_failed or _waits_for_memory(scene)):
+        return budget
+    # A stall that comes straight back doubles the pause, so that nothing flaps.
+    again = now_s - budget.pause_until_s < _LONGEST_STALL_PAUSE_S
+    pause_s = min(2 * budget.pause_s, _LONGEST_STALL_PAUSE_S) if again else _FIRST_STALL_PAUSE_S
+    return replace(budget, pause_until_s=now_s + pause_s, pause_s=pause_s)
+
+
+def share_cpu(scene: Scene, budget: Budget) -> Budget:
+    throttled = [case for case in scene.admitted if case.action is Action.THROTTLE]
+    if not throttled:
+        return replace(budget, cpu_millis=None)
+    budget = _next_budget(scene, budget)
+    caps = {case: case.cpu_floor_millis for case in throttled}
+    sharing = [case for case in throttled if _takes_spare(case)]
+    left_millis = (budget.cpu_millis or 0) - sum(caps.values())
+    # Those within the CPU pool are served first; what nobody is asking for is spread evenly.
+    for held in (False, True):
+        tier = [case for case in sharing if bool(case.track.cpu_hold) is held]
+        left_millis = _fill(caps, tier, left_millis)
+    for case in sharing:
+        caps[case] += max(0, left_millis) // len(sharing)
+
+    for case, cap_millis in caps.items():
+        before = case.track.cpu_cap_millis
+        steady = (
+            before and before >= case.cpu_floor_millis and abs(cap_millis - before) * 20 < before
+        )
+        case.cpu_cap_millis = before if steady else cap_millis
+    return budget
+
+
+def _percent_of_node(scene: Scene, percent: int) -> int:
+    return scene.node.capacity.cpu_millis * percent // 100
+
+
+def _waits_for_cpu(scene: Scene) -> bool:
+    threshold = scene.config.priority.stall_percent
+    return any((case.usage.cpu_stall_percent or 0) >= threshold for case in scene.claims)
+
+
+def _waits_for_memory(scene: Scene) -> bool:
+    if scene.node.available_bytes * 4 > scene.node.capacity.memory_bytes:
+        return False  # then its own limit is the cause
+    return any(
+        case.usage.major_faults_per_s >= _STALLING_FAULTS_PER_S
+        if case.usage.memory_stall_percent is None
+        else case.usage.memory_stall_percent >= scene.config.priority.stall_percent
+        for case in scene.claims
+    )
+
+
+def _takes_spare(case: Case) -> bool:
+    if case.why.reason is Reason.TURN:
+        return case.treatment.on_priority is not OnPriority.PAUSE and not case.track.guard
+    return case.why.reason not in _AT_FLOOR
+
+
+def _next_budget(scene: Scene, budget: Budget) -> Budget:
+    usage_trigger = scene.config.pool.cpu.usage
+    percent = usage_trigger.target_percent if usage_trigger.enabled else 100 - _HEADROOM_PERCENT
+    restrained_millis = sum(
+        c.usage.cpu_millis for c in scene.admitted if c.action is not Action.NONE
+    )
+    others_millis = max(0, scene.node.used.cpu_millis - restrained_millis)
+    spare_millis = max(0, _percent_of_node(scene, percent) - others_millis)
+
+    before = budget.cpu_millis
+    if before is None or scene.starting:  # priority work has yet to show its appetite
+        millis = 0 if scene.claims else spare_millis
+    elif _waits_for_cpu(scene):
+        millis = min(spare_millis, before // _CUT_BY)
+    elif abs(spare_millis - before) < _percent_of_node(scene, _DEADBAND_PERCENT):
+        millis = before
+    else:
+        growth = _percent_of_node(scene, _GROWTH_PERCENT_PER_S) * (scene.now_s - budget.at_s)
+        millis = min(spare_millis, before + round(growth))
+    return replace(budget, cpu_millis=millis, at_s=scene.now_s)
+
+
+def _fill(caps: dict[Case, int], cases: Sequence[Case], left_millis: int) -> int:
+    """Max-min fairness. Each asks for half as much again as it uses, so that it can grow."""
+    asks = {case: max(0, case.usage.cpu_millis * 3 // 2 - caps[case]) for case in cases}
+    for served, case in enumerate(sorted(cases, key=asks.__getitem__)):
+        given = min(asks[case], max(0, left_millis) // (len(cases) - served))
+        caps[case] += given
+        left_millis -= given
+    return left_millis

@@ -1,0 +1,100 @@
+"""How much memory goes to swap, and when: enough to stay ahead of whatever is growing."""
+
+from dataclasses import replace
+
+from k3sprio.model.plans import Action, SwapWatch
+from k3sprio.model.quantities import MIB
+from k3sprio.model.reasons import Reason
+from k3sprio.model.workloads import Role
+from k3sprio.policy.scene import Case, Scene
+from k3sprio.policy.victims import in_victim_order
+
+_LEAD_S = 8  # of growth to have room for, since swapping out is slower than allocating
+_FIRST_LEAD_PERCENT = 10  # of RAM, for priority work that has not begun to grow
+_SMALLEST_STEP_BYTES = 8 * MIB
+_SMALLEST_CAP_BYTES = 64 * MIB
+_CAP_STEP_BYTES = 32 * MIB
+_TRIM_EVERY_S = 10
+_TRIM_PERCENT = 1
+_TRIM_STALL_PERCENT = 0.1
+
+_UNCAPPED = (Reason.WARMING_UP, Reason.PROBE_FAILED)
+
+
+def make_room(scene: Scene, *, may_swap: bool) -> None:
+    """Push the memory of held workloads out, and cap those of them that run all the same."""
+    held = [
+        case
+        for case in scene.admitted
+        if (case.track.memory_hold or case.track.guard)
+        and case.action is not Action.NONE
+        and case.why.reason not in _UNCAPPED
+    ]
+    if not held:
+        return
+    swap = scene.node.swap
+    swap_left_bytes = swap.total_bytes * scene.config.swap.hard_percent // 100 - swap.used_bytes
+    short_bytes = _wanted_free_bytes(scene) - scene.node.available_bytes
+    ordered = in_victim_order(held, lambda case: case.usage.memory_bytes)
+    for case in sorted(ordered, key=lambda each: each.action is not Action.PAUSE):
+        resident_bytes = case.usage.memory_bytes
+        allowed_bytes = min(
+            swap_left_bytes, (case.treatment.swap_bytes or 0) - case.usage.swap_bytes
+        )
+        if case.action is Action.THROTTLE:
+            # A cap that swap cannot honour would only stall it.
+            cap_bytes = max(resident_bytes - min(short_bytes, max(0, allowed_bytes)), 0)
+            cap_bytes = max(_SMALLEST_CAP_BYTES, -(-cap_bytes // _CAP_STEP_BYTES) * _CAP_STEP_BYTES)
+            case.memory_cap_bytes = cap_bytes
+            push_bytes = resident_bytes - cap_bytes
+        else:
+            push_bytes = min(short_bytes, resident_bytes, allowed_bytes)
+        if may_swap and push_bytes >= _SMALLEST_STEP_BYTES:
+            case.swap_out_bytes = push_bytes
+            short_bytes -= push_bytes
+            swap_left_bytes -= push_bytes
+
+
+def _wanted_free_bytes(scene: Scene) -> int:
+    first_lead_bytes = scene.node.capacity.memory_bytes * _FIRST_LEAD_PERCENT // 100
+    wanted_bytes = 2 * scene.pool.margin.memory_bytes
+    for case in scene.claims:
+        lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
+        if (unused_bytes := case.workload.ledger.memory_bytes - case.usage.memory_bytes) > 0:
+            lead_bytes = min(max(lead_bytes, first_lead_bytes), unused_bytes)
+        wanted_bytes += lead_bytes
+    for case in scene.admitted:
+        if not case.track.memory_hold and case.action is not Action.PAUSE:
+            returning_bytes = min(case.usage.swap_bytes, scene.node.swap.in_bytes_per_s * _LEAD_S)
+            wanted_bytes += returning_bytes + max(0, case.usage.growth_bytes_per_s) * _LEAD_S
+    return wanted_bytes
+
+
+def trim(scene: Scene, watch: SwapWatch, *, may_swap: bool) -> SwapWatch:
+    """Take a little from each workload that has swap, for as long as it does not notice."""
+    due = scene.now_s - watch.trimmed_s >= _TRIM_EVERY_S
+    if not (scene.config.swap.trim and may_swap and due) or scene.claims:
+        return watch
+    for case in scene.cases:
+        stall_percent = case.usage.memory_stall_percent
+        if stall_percent is None:
+            at_ease = not case.usage.major_faults_per_s
+        else:
+            at_ease = stall_percent < _TRIM_STALL_PERCENT
+        allowed_bytes = (case.treatment.swap_bytes or 0) - case.usage.swap_bytes
+        step_bytes = min(allowed_bytes, case.usage.memory_bytes * _TRIM_PERCENT // 100)
+        if at_ease and case.action is Action.NONE and step_bytes > 0:
+            case.swap_out_bytes = step_bytes
+    return replace(watch, trimmed_s=scene.now_s)
+
+
+def protected_bytes(case: Case, scene: Scene) -> int:
+    """memory.low and not memory.min: losing cache is better than having batch work killed."""
+    setting, workload = scene.config.swap.memory_low, case.workload
+    if setting == "none" or not workload.working:
+        return 0
+    if case.treatment.role is Role.PRIORITY or (
+        setting == "all" and case.treatment.role is Role.NORMAL
+    ):
+        return workload.ledger.memory_bytes
+    return 0

@@ -1,0 +1,122 @@
+"""One snapshot in, the wanted restraints out."""
+
+from copy import copy
+
+from k3sprio.model.config import Config
+from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
+from k3sprio.model.workloads import Phase, Role, Workload
+from k3sprio.policy import cpu, guards, holds, memory, queue, restraints, risks
+from k3sprio.policy.claims import judge_claim
+from k3sprio.policy.pool import charge_of, size_pool
+from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.scene import Case, Scene
+
+_UNUSED = Usage()
+# How soon to look again.
+_RACING_S, _WATCHFUL_S, _CALM_S, AT_REST_S = 0.5, 1.0, 2.0, 5.0
+
+
+def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
+    scene = _set_scene(snapshot, state, config)
+    swap = guards.watch_swap(scene, state.swap)
+    may_swap = guards.may_swap(scene.node, swap, config.swap)
+    budget = cpu.watch_stalls(scene, state.budget)
+    order = restraints.standing_order(scene)
+    replacements = queue.pair_replacements(scene)
+
+    # Who has to give way?
+    restraints.exempt(scene)
+    resumed_s = holds.update_holds(scene, state.resumed_s, may_swap=may_swap)
+    swap = guards.guard(scene, swap)
+    restraints.restrain(scene, order, stalled=scene.now_s < budget.pause_until_s)
+
+    # By how much?
+    budget = cpu.share_cpu(scene, budget)
+    memory.make_room(scene, may_swap=may_swap)
+    swap = memory.trim(scene, swap, may_swap=may_swap)
+
+    # Who may come in?
+    queue.admit(scene, replacements, order[1] if order and order[0] is Action.PAUSE else None)
+
+    wants = risks.exclusive_wants(scene)
+    tracked = [case for case in scene.cases if case.treatment.role is not Role.NORMAL]
+    tracks = {case.workload.uid: _next_track(case, scene.now_s) for case in tracked}
+    return Plan(
+        decisions={case.workload.uid: _decision(case, scene, wants) for case in scene.cases},
+        pool=scene.pool,
+        state=State(tracks, budget, swap, resumed_s),
+        look_again_s=_look_again_s(scene, tracked),
+    )
+
+
+def _set_scene(snapshot: Snapshot, state: State, config: Config) -> Scene:
+    cases = [_open_case(workload, snapshot, state, config) for workload in snapshot.box.workloads]
+    starting = [case for case in cases if case.why.reason is Reason.STARTING]
+    claims = starting + [case for case in cases if case.why.reason is Reason.ACTIVE]
+    admitted, queued = [], []
+    for case in cases:
+        workload, is_batch = case.workload, case.treatment.role is Role.BATCH
+        if workload.gated and is_batch and not case.track.admitted:
+            queued.append(case)
+        elif is_batch and case.why.reason is Reason.NOT_STARTED:
+            admitted.append(case)
+    pool = size_pool(snapshot.box.node, cases, config, claimed=bool(claims))
+    return Scene(snapshot, config, pool, cases, claims, starting, admitted, queued)
+
+
+def _open_case(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:
+    uid, treatment = workload.uid, treatment_of(workload, config)
+    track = copy(state.tracks[uid]) if uid in state.tracks else Track(hold_changed_s=snapshot.now_s)
+    hold = snapshot.holds.get(uid) or (None if workload.gated else snapshot.holds.get(EVERYTHING))
+    case = Case(workload, treatment, snapshot.box.usage.get(uid, _UNUSED), track, hold)
+    if treatment.role is Role.PRIORITY:
+        case.why = Why(judge_claim(case, snapshot, config.priority))
+    elif workload.phase is Phase.FINISHED:
+        case.why = Why(Reason.FINISHED)
+    elif treatment.system:
+        case.why = Why(Reason.SYSTEM)
+    elif treatment.role is Role.BATCH:
+        unschedulable = workload.phase is Phase.UNSCHEDULABLE
+        case.why = Why(Reason.UNSCHEDULABLE if unschedulable else Reason.NOT_STARTED)
+    case.charge = charge_of(case, config)
+    return case
+
+
+def _next_track(case: Case, now_s: float) -> Track:
+    track = case.track
+    if case.action is Action.NONE:
+        track.held_s = None
+    elif track.held_s is None:
+        track.held_s = now_s
+    if case.workload.working:
+        track.admitted = None
+    track.action, track.cpu_cap_millis = case.action, case.cpu_cap_millis
+    return track
+
+
+def _decision(case: Case, scene: Scene, wants: dict[str, str]) -> Decision:
+    return Decision(
+        workload=case.workload,
+        treatment=case.treatment,
+        action=case.action,
+        why=case.why,
+        charge=case.charge,
+        cpu_cap_millis=case.cpu_cap_millis,
+        memory_cap_bytes=case.memory_cap_bytes,
+        swap_out_bytes=case.swap_out_bytes,
+        memory_low_bytes=memory.protected_bytes(case, scene),
+        evict=case.evict,
+        queue_position=case.queue_position,
+        warnings=tuple(risks.risks(case, scene, wants)),
+    )
+
+
+def _look_again_s(scene: Scene, tracked: list[Case]) -> float:
+    if any(case.swap_out_bytes for case in scene.admitted):
+        return _RACING_S
+    idle = any(case.why.reason is Reason.IDLE for case in tracked)
+    if scene.claims or idle or any(case.action is not Action.NONE for case in tracked):
+        return _WATCHFUL_S if scene.admitted or scene.queued else _CALM_S
+    return _CALM_S if scene.admitted else AT_REST_S

@@ -1,0 +1,75 @@
+"""How much the node has left for batch work, and what each workload is charged."""
+
+from collections.abc import Sequence
+
+from k3sprio.model.config import Config, SwapConfig, Trigger
+from k3sprio.model.plans import Pool
+from k3sprio.model.quantities import cpu_quantity, human_bytes
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import Node, Swap
+from k3sprio.model.workloads import NOTHING, Phase, Resource, Resources, Role
+from k3sprio.policy.scene import Case, total_charge
+
+_CHARGED_BY_USE_ALONE = (Reason.IDLE, Reason.CANNOT_START)
+
+
+def usable_swap_bytes(swap: Swap, config: SwapConfig) -> int:
+    """zram is RAM, so it counts only for what compression is trusted to save."""
+    return swap.disk_bytes + swap.zram_bytes - int(swap.zram_bytes / config.zram_ratio)
+
+
+def charge_of(case: Case, config: Config) -> Resources:
+    workload, usage = case.workload, case.usage
+    if workload.phase in (Phase.FINISHED, Phase.UNSCHEDULABLE):
+        return NOTHING
+    if case.treatment.role is Role.BATCH:
+        floor = Resources(config.pool.cpu.floor_millis, config.pool.memory.floor_bytes)
+        used = Resources(usage.cpu_millis, case.footprint_bytes)
+        return workload.ledger.at_least(floor).at_least(used)
+    used = Resources(usage.cpu_millis, usage.memory_bytes)
+    if workload.gated_by_others or case.why.reason in _CHARGED_BY_USE_ALONE:
+        return used
+    return workload.ledger.at_least(used)
+
+
+def size_pool(node: Node, cases: Sequence[Case], config: Config, *, claimed: bool) -> Pool:
+    margin = Resources(
+        *(node.allocatable[each] * config.pool[each].margin_percent // 100 for each in Resource)
+    )
+    in_workloads = Resources(
+        sum(case.usage.cpu_millis for case in cases), sum(case.usage.memory_bytes for case in cases)
+    )
+    # What the kubelet reserves for the system is already missing from the allocatable.
+    system = node.used - in_workloads - (node.capacity - node.allocatable)
+    others = total_charge(case for case in cases if case.treatment.role is not Role.BATCH)
+    real = node.allocatable - margin - system - others
+
+    # Overcommitted batch work swaps, which priority work would feel.
+    usable_bytes = usable_swap_bytes(node.swap, config.swap)
+    wanted_bytes = int(real.memory_bytes * (config.pool.memory.overcommit_ratio - 1))
+    overcommit = NOTHING if claimed else Resources(0, min(wanted_bytes, usable_bytes))
+    return Pool(
+        node.allocatable, margin, system, others, overcommit, real + overcommit, usable_bytes
+    )
+
+
+def excess(load: int, capacity: int, trigger: Trigger, *, by_usage: bool) -> int:
+    """How much must go to bring the load down to the lower percent; 0 if it is not triggered.
+
+    Use is judged in whole percents and triggers at the upper one; requests trigger above it.
+    """
+    load_x100 = load * 100
+    if by_usage and capacity:
+        load_x100 -= load_x100 % capacity
+    over_x100 = load_x100 - capacity * trigger.upper_percent
+    if over_x100 < 0 or (over_x100 == 0 and not by_usage):
+        return 0
+    return (load_x100 - capacity * trigger.target_percent) // 100
+
+
+def has_room(load: int, capacity: int, trigger: Trigger) -> bool:
+    return load * 100 <= capacity * trigger.target_percent
+
+
+def amount_text(resource: Resource, amount: int) -> str:
+    return f"{cpu_quantity(amount)} CPU" if resource is Resource.CPU else human_bytes(amount)

@@ -1,0 +1,195 @@
+"""Which role a workload has, and with which settings."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from k3sprio.model import names
+from k3sprio.model.config import ActiveWhen, Config, Match, OnPriority, Rule, parse_allowance_bytes
+from k3sprio.model.errors import did_you_mean, quoted
+from k3sprio.model.plans import Treatment
+from k3sprio.model.quantities import UNLIMITED_BYTES, parse_duration_s
+from k3sprio.model.workloads import Kind, Role, Word, Workload
+
+SYSTEM_NAMESPACE = "kube-system"
+_SYSTEM_PRIORITY = 2_000_000_000  # system-cluster-critical; users' classes end at half of this
+_SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
+# Pausing one of these would cut off the cluster, the operator or ourselves.
+_SYSTEM_UNITS = (
+    *("k3s*", "kubelet.*", "containerd.*", "docker.*", "cri-*", "systemd-*", "dbus*", "ssh*"),
+    *("NetworkManager*", "networking.*", "wpa_supplicant*", "tailscaled.*", "*getty*"),
+)
+_CLASS_ROLES = {names.PRIORITY_CLASS: Role.PRIORITY, names.BATCH_CLASS: Role.BATCH}
+
+
+def treatment_of(workload: Workload, config: Config) -> Treatment:
+    rules = [
+        (number, rule)
+        for number, rule in enumerate(config.rules, 1)
+        if matches(rule.match, workload)
+    ]
+    ignored: list[str] = []
+    role, source = _role(workload, rules, ignored)
+    system = is_system(workload)
+    if system:
+        role, source = Role.NORMAL, "system workload"
+    elif role is Role.PRIORITY and not _may_claim(workload, config):
+        ignored.append(f"priority.namespaces does not let {workload.namespace} claim priority")
+        role, source = Role.NORMAL, "default"
+
+    own = _read_annotations(workload, ignored)
+
+    def setting(field: str, default: Any) -> Any:
+        given = (own.get(field), *(getattr(rule, field) for _, rule in rules))
+        return next((value for value in given if value is not None), default)
+
+    batch = config.batch
+    max_pause_s = setting("max_pause_s", batch.max_pause_s)
+    if "max_pause_s" in own:
+        max_pause_s = min(max(max_pause_s, batch.shortest_max_pause_s), batch.longest_max_pause_s)
+    return Treatment(
+        role=role,
+        source=source,
+        on_priority=setting("on_priority", batch.on_priority),
+        active_when=setting("active_when", ActiveWhen.RUNNING),
+        max_pause_s=max_pause_s,
+        swap_bytes=None if system else _swap(workload, role, setting("swap_bytes", None), config),
+        keep_requests=setting("keep_requests", False),
+        system=system,
+        ignored=tuple(ignored),
+    )
+
+
+def matches(match: Match, workload: Workload) -> bool:
+    if workload.kind is Kind.UNIT or match.unit:
+        return workload.kind is Kind.UNIT and any_glob(unit_globs(match), workload.name)
+    return (
+        (not match.namespace or any_glob(match.namespace, workload.namespace))
+        and (not match.priority_class or any_glob(match.priority_class, workload.priority_class))
+        and (not match.priority or match.priority.min <= workload.priority <= match.priority.max)
+        and (not match.owner or any(_owned_by(pattern, workload) for pattern in match.owner))
+        and all(
+            key in workload.labels and any_glob((value,), workload.labels[key])
+            for key, value in match.labels.items()
+        )
+    )
+
+
+def any_glob(patterns: Iterable[str], text: str) -> bool:
+    """Only `*` and `?` are special."""
+    return any(fnmatchcase(text, pattern.replace("[", "[[]")) for pattern in patterns)
+
+
+def unit_globs(match: Match) -> list[str]:
+    """`backup` means `backup.service`, as it does to systemctl."""
+    return [
+        name if name.endswith((".service", ".scope")) else f"{name}.service" for name in match.unit
+    ]
+
+
+def is_system(workload: Workload) -> bool:
+    if workload.kind is Kind.UNIT:
+        return any_glob(_SYSTEM_UNITS, workload.name) and not _is_prioritized(workload)
+    return (
+        workload.namespace == SYSTEM_NAMESPACE
+        or workload.static
+        or workload.priority >= _SYSTEM_PRIORITY
+        or workload.priority_class in _SYSTEM_CLASSES
+    )
+
+
+def _is_prioritized(workload: Workload) -> bool:
+    return workload.kind is Kind.UNIT and fnmatchcase(workload.name, names.PRIORITIZE_SCOPES)
+
+
+def _owned_by(pattern: str, workload: Workload) -> bool:
+    kind, _, name = pattern.partition("/")
+    return any(
+        any_glob((kind.lower(),), owner.kind.lower()) and any_glob((name or "*",), owner.name)
+        for owner in workload.owners
+    )
+
+
+def _role(
+    workload: Workload, rules: list[tuple[int, Rule]], ignored: list[str]
+) -> tuple[Role, str]:
+    if _is_prioritized(workload):
+        return Role.PRIORITY, "k3sprio prioritize"
+    if role := _labelled(workload.labels.get(names.ROLE_LABEL), "its", ignored):
+        return role, "its label"
+    for number, rule in rules:
+        if rule.role:
+            return rule.role, f"rule {rule.name or number}"
+    if role := _CLASS_ROLES.get(workload.priority_class):
+        return role, "its PriorityClass"
+    if role := _labelled(workload.namespace_role, "its namespace's", ignored):
+        return role, "its namespace"
+    return Role.NORMAL, "default"
+
+
+def _labelled(label: str | None, whose: str, ignored: list[str]) -> Role | None:
+    if label is None:
+        return None
+    try:
+        return Role(label)  # exactly, since the API server's selectors decide by it too
+    except ValueError:
+        ignored.append(f"{whose} label {names.ROLE_LABEL}: {_not_a_choice(label, Role)}")
+        return None
+
+
+def _may_claim(workload: Workload, config: Config) -> bool:
+    return workload.kind is not Kind.POD or any_glob(config.priority.namespaces, workload.namespace)
+
+
+def _swap(workload: Workload, role: Role, asked_bytes: int | None, config: Config) -> int | None:
+    if role is Role.PRIORITY:
+        return 0
+    if asked_bytes is None and role is Role.BATCH:
+        asked_bytes = workload.limits.memory_bytes or UNLIMITED_BYTES  # room for all of it
+    return None if asked_bytes is None else min(asked_bytes, config.swap.max_per_pod_bytes)
+
+
+def _not_a_choice(text: str, choices: Iterable[str]) -> str:
+    words = list(map(str, choices))
+    hint = did_you_mean(text, words) or f"Write one of {', '.join(words)}"
+    return f"{quoted(text)} is not a choice. {hint}"
+
+
+def _choice(choices: type[Word]) -> Callable[[str], Word]:
+    def parse(text: str) -> Word:
+        if text.strip().lower() not in list(choices):
+            raise ValueError(_not_a_choice(text, choices))
+        return choices(text.strip().lower())
+
+    return parse
+
+
+def _flag(text: str) -> bool:
+    if text.strip().lower() not in ("true", "false"):
+        raise ValueError(_not_a_choice(text, ("true", "false")))
+    return text.strip().lower() == "true"
+
+
+_ANNOTATIONS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "on-priority": ("on_priority", _choice(OnPriority)),
+    "active-when": ("active_when", _choice(ActiveWhen)),
+    "max-pause": ("max_pause_s", parse_duration_s),
+    "swap": ("swap_bytes", parse_allowance_bytes),
+    "keep-requests": ("keep_requests", _flag),
+}
+
+
+def _read_annotations(workload: Workload, ignored: list[str]) -> dict[str, object]:
+    """By the name of the rule's field that each stands for."""
+    settings = {}
+    for key, text in workload.annotations.items():
+        if key not in _ANNOTATIONS:
+            hint = "Make it a label" if key == "role" else did_you_mean(key, _ANNOTATIONS)
+            ignored.append(f"{names.PREFIX}{key} is not one of our annotations. {hint}".strip())
+            continue
+        field, parse = _ANNOTATIONS[key]
+        try:
+            settings[field] = parse(text)
+        except ValueError as error:
+            ignored.append(f"{names.PREFIX}{key}: {error}")
+    return settings

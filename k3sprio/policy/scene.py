@@ -1,0 +1,70 @@
+"""The working papers of one plan. They are made, filled in and dropped inside `planner.plan`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from k3sprio.model.config import Config
+from k3sprio.model.plans import Action, Pool, Track, Treatment, Why
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import Hold, Node, Snapshot, Usage
+from k3sprio.model.workloads import NOTHING, Resources, Workload
+
+_UNDECIDED = Why(Reason.NORMAL)
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    """One workload, and the decision on it so far."""
+
+    workload: Workload
+    treatment: Treatment
+    usage: Usage
+    track: Track
+    hold: Hold | None
+    charge: Resources = NOTHING
+    action: Action = Action.NONE
+    why: Why = _UNDECIDED
+    exempt: bool = False  # batch work that must not be restrained now
+    superseded: bool = False  # by a newer pod of its Deployment
+    cpu_floor_millis: int = 0
+    cpu_cap_millis: int | None = None
+    memory_cap_bytes: int | None = None
+    swap_out_bytes: int = 0
+    evict: bool = False
+    queue_position: int | None = None
+
+    def decide(self, action: Action, why: Why) -> None:
+        self.action, self.why = action, why
+
+    @property
+    def footprint_bytes(self) -> int:
+        return self.usage.memory_bytes + self.usage.swap_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    snapshot: Snapshot
+    config: Config
+    pool: Pool
+    cases: Sequence[Case]
+    claims: Sequence[Case]  # priority work that batch work makes way for
+    starting: Sequence[Case]  # those of them that have yet to start
+    admitted: Sequence[Case]  # batch work that is past the queue and not finished
+    queued: Sequence[Case]
+
+    @property
+    def now_s(self) -> float:
+        return self.snapshot.now_s
+
+    @property
+    def node(self) -> Node:
+        return self.snapshot.box.node
+
+
+def titles(cases: Sequence[Case]) -> str:
+    more = f" and {len(cases) - 2} more" if len(cases) > 2 else ""
+    return ", ".join(case.workload.title for case in cases[:2]) + more
+
+
+def total_charge(cases: Iterable[Case]) -> Resources:
+    return sum((case.charge for case in cases), NOTHING)
