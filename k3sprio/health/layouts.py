@@ -33,7 +33,7 @@ _ELEMENTS = (
 )
 _ELEMENT = re.compile("|".join(f"({element})" for element, _, _ in _ELEMENTS))
 _MAX_LENGTH = 100
-_TIME_FIELDS = {"hour", "day", "day_of_year"}
+_TIME_FIELDS = {"minute", "day", "day_of_year"}
 
 
 class Layout:

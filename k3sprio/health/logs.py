@@ -9,7 +9,7 @@ import stat
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -56,6 +56,8 @@ class Splitter:
 def follow_kmsg(path: Path, start: Start, worker: Worker) -> Iterator[Line | None]:
     splitter, caught_up = Splitter(), False
     with _open(path) as device:
+        with suppress(OSError):
+            os.lseek(device.fileno(), 0, os.SEEK_DATA)  # past what `dmesg --clear` has cleared
         worker.failure = ""
         while not worker.stopped:
             try:

@@ -1,0 +1,98 @@
+"""Monitors on a real kernel, journal and systemd."""
+
+import json
+import re
+
+import pytest
+
+from tests.lab.harness import wait_for
+
+MONITORS = "/etc/k3sprio/monitors.d"
+SAG = "hwmon hwmon1: Undervoltage detected!"
+
+
+def condition(lab, name):
+    return next((c for c in lab.node()["status"]["conditions"] if c["type"] == name), {})
+
+
+def wait_for_status(lab, name, status, timeout_s=60):
+    wait_for(lambda: condition(lab, name).get("status") == status, timeout_s, f"{name}={status}")
+
+
+def permanent(name, **more):
+    rule = {"type": "permanent", "condition": name, "reason": f"{name}Seen", **more}
+    return {"conditions": [{"type": name, "reason": "Fine", "message": "fine"}], "rules": [rule]}
+
+
+@pytest.fixture(autouse=True)
+def clean_kernel_log(lab):
+    lab.run("dmesg --clear")
+    yield
+    lab.run("dmesg --clear")
+
+
+@pytest.mark.core
+def test_a_kernel_line_sets_a_condition_that_describe_shows(lab):
+    lab.service.start(webhook=False)
+    wait_for_status(lab, "Undervoltage", "False", 120)
+
+    lab.run(f"echo '{SAG}' >/dev/kmsg")
+
+    def described():
+        text = lab.kubectl("describe", "node")
+        shown = re.search(rf"Undervoltage +True .* UndervoltageDetected +{SAG}", text)
+        return shown and re.search(r"Warning +UndervoltageDetected .* k3sprio-kernel", text)
+
+    wait_for(described, 60, "the condition and its event", poll_s=1)
+    gauge = 'problem_gauge{reason="UndervoltageDetected",type="Undervoltage"} 1.0'
+    assert gauge in lab.service.fetch("/metrics")
+    assert condition(lab, "Ready")["status"] == "True"
+
+
+def test_journal_file_plugin_and_restart_loop(lab):
+    journal = {"plugin": "journald", "source": "journal", "pluginConfig": {"source": "labd"}}
+    file = {
+        "plugin": "filelog",
+        "source": "file",
+        "logPath": "/var/log/lab-health.log",
+        "lookback": "1m",
+        "pluginConfig": {
+            "timestamp": r"^\S+",
+            "message": " (.*)",
+            "timestampFormat": "2006-01-02T15:04:05Z07:00",
+        },
+    }
+    script = {"plugin": "custom", "source": "script", "pluginConfig": {"invoke_interval": "3s"}}
+    for monitor in (
+        journal | permanent("InJournal", pattern="pump failed"),
+        file | permanent("InFile", pattern="pump failed"),
+        script | permanent("InScript", path="check.sh"),
+    ):
+        lab.put(f"{MONITORS}/{monitor['source']}.json", json.dumps(monitor))
+    lab.put(f"{MONITORS}/broken.json", '{"plugin": "kmsg", "rules": [')
+    check = "#!/bin/sh\nsleep 1; cat /proc/self/oom_score_adj; ! test -e /etc/k3sprio/bad\n"
+    lab.put(f"{MONITORS}/check.sh", check, 0o755)
+    lab.run(": >/var/log/lab-health.log")
+    lab.service.start(webhook=False)
+    wait_for_status(lab, "InJournal", "False", 120)
+    wait_for_status(lab, "K3sRestartLoop", "False")
+
+    try:
+        lab.run(
+            "echo pump failed | systemd-cat -t labd; touch /etc/k3sprio/bad; cd /var/log;"
+            "mv lab-health.log lab-health.log.1; echo $(date -Is) pump failed >lab-health.log;"
+            "systemd-run --unit=k3s-lab --collect -p Restart=always -p RestartSec=1"
+            " -p StartLimitIntervalSec=0 /bin/false"
+        )
+        for name in ("InJournal", "InFile", "InScript", "K3sRestartLoop"):
+            wait_for_status(lab, name, "True")
+    finally:
+        lab.attempt("systemctl stop k3s-lab; rm /var/log/lab-health.log*")
+    assert condition(lab, "InScript")["message"] == "0"
+    assert "broken.json" in lab.service.report("health status")["notices"][0]
+
+    lab.run(f"rm -r {MONITORS}; systemctl reload k3sprio")
+    wait_for(lambda: not condition(lab, "InJournal"), 60, "a removed monitor's condition to go")
+    assert lab.run("cat /sys/fs/cgroup/system.slice/k3sprio.service/cgroup.procs") == str(
+        lab.service.pid()
+    )
