@@ -20,6 +20,8 @@ from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.workloads import Json
 
+APPLY_PATCH = "application/apply-patch+yaml"
+JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _CONNECT_TIMEOUT_S = 5

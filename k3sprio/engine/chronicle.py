@@ -63,13 +63,15 @@ class Chronicle:
             story = _Story(self._told.pop(uid), snapshot, tuple(causes))
             openings += story.claim(False)
             entries += story.ending()
-        return [*openings, *entries, *self._swap_written(snapshot)]
+        return [*openings, *entries, *self.swap_written(snapshot)]
 
-    def _swap_written(self, snapshot: Snapshot) -> Iterator[Entry]:
+    def swap_written(
+        self, snapshot: Snapshot, after_s: float = _SWAP_WRITTEN_EVERY_S
+    ) -> Iterator[Entry]:
         written_bytes = snapshot.box.node.swap.written_bytes
         since_s, before_bytes = self._written = self._written or (snapshot.now_s, written_bytes)
         new_bytes = written_bytes - before_bytes
-        if new_bytes >= MIB and snapshot.now_s - since_s >= _SWAP_WRITTEN_EVERY_S:
+        if new_bytes >= MIB and snapshot.now_s - since_s >= after_s:
             self._written = snapshot.now_s, written_bytes
             message = f"The node wrote {human_bytes(new_bytes)} to swap"
             yield Entry(snapshot.now_at, Verb.SWAP_WRITTEN, "swap", message, size_bytes=new_bytes)
@@ -153,7 +155,9 @@ class _Story:
                 Verb.RESUME, why.reason.value, message, causes=self._causes, **figures
             )
         elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
-            yield self._because(_VERBS[action], why, causes=self._causes)
+            yield self._because(
+                _VERBS[action], why, causes=self._causes, cpu_s=self._usage.cpu_used_s
+            )
         if told.action is Action.NONE:
             told.held_s = self._now_s
         told.action, told.reason = action, why.reason

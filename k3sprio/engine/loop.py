@@ -73,6 +73,8 @@ class Engine:
                 errands = self._wait(look_again_s)
         finally:
             self._box.release()
+            if self._latest:
+                self.record(list(self._chronicle.swap_written(self._latest[0], after_s=0)))
             self._announce(Verb.SERVICE_STOP, "k3sprio stopped, and let everything run")
 
     def _tick(self) -> float:

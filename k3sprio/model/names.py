@@ -8,6 +8,7 @@ LEDGER_ANNOTATION = PREFIX + "ledger"
 GATE = PREFIX + "queue"
 
 PRIORITY_CLASS = "k3sprio-priority"
+PRIORITY_CLASS_VALUE = 1_000_000
 BATCH_CLASS = "k3sprio-batch"
 WEBHOOK_CONFIGURATION = "k3sprio"
 

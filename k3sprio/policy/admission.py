@@ -7,7 +7,7 @@ from k3sprio.model import names
 from k3sprio.model.ledger import WHOLE_POD, Block, Ledger, blocks, pod_total, quantities_of
 from k3sprio.model.plans import Treatment
 from k3sprio.model.quantities import MIB, human_bytes
-from k3sprio.model.workloads import NOTHING, Json, Resource, Resources, Workload
+from k3sprio.model.workloads import NOTHING, Json, Resource, Resources, Role, Workload
 from k3sprio.policy.pins import Pin, Surroundings, least_request, pins
 
 # A request of zero would make some pods BestEffort, which quotas and resizes both object to.
@@ -66,7 +66,43 @@ def lower(
     return Lowering(Ledger(ledger, kept), requests)
 
 
-def resize_pins(spec: Json, workload: Workload, *, limited_swap: bool) -> Iterator[Pin]:
+def lower_in_place(
+    pod: Json,
+    workload: Workload,
+    treatment: Treatment,
+    around: Surroundings,
+    usable_swap_bytes: int,
+    *,
+    limited_swap: bool = False,
+) -> Lowering:
+    """As `lower`, for a pod that already runs."""
+    spec = pod["spec"]
+    pinned = _resize_pins(spec, workload, limited_swap=limited_swap)
+    lowering = lower(pod, workload, treatment, around, usable_swap_bytes, pinned)
+    requests = {**lowering.requests, **{b.name: b.requests for b in blocks(spec) if b.runs_first}}
+    stuck = pod_total(spec, requests) - pod_total(spec, lowering.requests)
+    kept = {
+        each: "an init container cannot be resized; recreate it" for each in Resource if stuck[each]
+    }
+    return Lowering(Ledger(lowering.ledger.requests, {**lowering.ledger.kept, **kept}), requests)
+
+
+def needs_adoption(workload: Workload, treatment: Treatment) -> bool:
+    settled = workload.working and not workload.deleting and not workload.warming_up
+    return treatment.role is Role.BATCH and settled and holds_unexplained_requests(workload)
+
+
+def holds_unexplained_requests(workload: Workload) -> bool:
+    return any(resource not in workload.kept for resource in held_requests(workload))
+
+
+def held_requests(workload: Workload) -> list[Resource]:
+    """Those of which it holds more than a token."""
+    count = len(workload.containers)
+    return [each for each in Resource if workload.requests[each] > TOKEN[each] * count]
+
+
+def _resize_pins(spec: Json, workload: Workload, *, limited_swap: bool) -> Iterator[Pin]:
     """What keeps a running pod's requests from being lowered in place."""
     for resource in Resource:
         if workload.qos_class == "Guaranteed":
@@ -97,8 +133,7 @@ def creation_patch(pod: Json, workload: Workload, lowering: Lowering) -> Patch:
 
 
 def resize_patch(pod: Json, lowering: Lowering) -> Patch:
-    resizable = [block for block in blocks(pod["spec"]) if not block.runs_first]
-    return _requests_patch(resizable, lowering.requests)
+    return _requests_patch(blocks(pod["spec"]), lowering.requests)
 
 
 def update_patch(pod: Json, old_pod: Json) -> Patch:

@@ -1,11 +1,12 @@
 """Which gated batch pods are let in: by priority, then age, and nobody overtakes."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from k3sprio.model.plans import Action, Why
 from k3sprio.model.quantities import human_bytes
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import NOTHING, Resource, Resources
+from k3sprio.model.workloads import NOTHING, Phase, Resource, Resources, Workload
 from k3sprio.policy.guards import swap_is_over
 from k3sprio.policy.pool import amount_text, has_room
 from k3sprio.policy.restraints import Verdict
@@ -99,7 +100,7 @@ class _Door:
 def admit(scene: Scene, replacements: dict[Case, Case], hold_all: Why | None) -> None:
     door = _Door(scene)
     position, head = 0, None
-    for case in sorted(scene.queued, key=_place_in_line):
+    for case in sorted(scene.queued, key=lambda each: _place_in_line(each.workload)):
         workload = case.workload
         if scene.node.peers:
             door.let_in(case, Why(Reason.SEVERAL_NODES))
@@ -120,8 +121,20 @@ def admit(scene: Scene, replacements: dict[Case, Case], hold_all: Why | None) ->
             head = head or hold_all or Why(Reason.BEHIND_OTHERS, workload.title)
 
 
-def _place_in_line(case: Case) -> tuple[int, float, str]:
-    return -case.workload.priority, case.workload.created_at, case.workload.title
+def fitting_unaided(pods: Sequence[Workload], allocatable: Resources) -> list[Workload]:
+    """The gated pods that the scheduler would let in now, had every pod kept its requests."""
+    inside = [p for p in pods if not p.gated and p.phase in (Phase.WAITING, Phase.RUNNING)]
+    taken = sum((pod.ledger for pod in inside if not pod.gated_by_others), NOTHING)
+    fitting = []
+    for pod in sorted((pod for pod in pods if pod.gated and not pod.deleting), key=_place_in_line):
+        if (taken + pod.ledger).fits_in(allocatable):
+            fitting.append(pod)
+            taken += pod.ledger
+    return fitting
+
+
+def _place_in_line(pod: Workload) -> tuple[int, float, str]:
+    return -pod.priority, pod.created_at, pod.title
 
 
 def _out_of_line(case: Case, scene: Scene) -> Why | None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from k3sprio.model.plans import Why
 from k3sprio.model.quantities import human_bytes, human_duration
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import Kind, Phase, Resource, Role
-from k3sprio.policy.admission import TOKEN
+from k3sprio.model.workloads import Kind, Phase, Role
+from k3sprio.policy.admission import held_requests
 from k3sprio.policy.pool import amount_text
 from k3sprio.policy.scene import Case, Scene
 
@@ -50,12 +50,9 @@ def risks(case: Case, scene: Scene, wants: Mapping[str, str]) -> Iterator[Why]:
 
 def _kept(case: Case, scene: Scene) -> Iterator[str]:
     workload = case.workload
-    for resource in Resource:
-        amount = workload.requests[resource]
-        if amount <= TOKEN[resource] * len(workload.containers):
-            continue
+    for resource in held_requests(workload):
         if scene.node.peers:
             cause = "the cluster has several nodes"
         else:
             cause = workload.kept.get(resource, "it has not been resized")
-        yield f"{amount_text(resource, amount)}, since {cause}"
+        yield f"{amount_text(resource, workload.requests[resource])}, since {cause}"

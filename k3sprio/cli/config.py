@@ -1,0 +1,57 @@
+"""`config check`, `config show` and `config schema`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.options import ConfigOption
+from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.model import names
+from k3sprio.model.errors import InputError
+
+config_commands = typer.Typer(no_args_is_help=True, help="Check and show the settings.")
+commands = typer.Typer()
+commands.add_typer(config_commands, name="config")
+
+FileArgument = Annotated[
+    Path | None, typer.Argument(metavar="[FILE]", help=f"In place of {names.CONFIG_FILE}.")
+]
+
+
+@config_commands.command(epilog="Example:\n\nk3sprio config check new.yaml")
+def check(file: FileArgument = None, as_json: JsonFlag = False) -> None:
+    """Report every fault in a config file, and in the monitor files that it names."""
+    from k3sprio.files.settings import load_config
+    from k3sprio.health.loading import load_monitors
+
+    if faults := load_monitors(load_config(file).health).faults:
+        raise InputError(*faults)
+    if as_json:
+        print_json({"ok": True, "faults": []})
+    elif file or names.CONFIG_FILE.exists():
+        print_text(f"{file or names.CONFIG_FILE} is valid.")
+    else:
+        print(f"There is no {names.CONFIG_FILE}, so the defaults apply.")
+
+
+@config_commands.command(epilog="Example:\n\nk3sprio config show > config.yaml")
+def show(file: FileArgument = None, config: ConfigOption = None, as_json: JsonFlag = False) -> None:
+    """Print every setting, with the defaults filled in. The output is a valid config."""
+    import yaml
+
+    from k3sprio.files.settings import load_config
+
+    settings = load_config(file or config).model_dump(mode="json", by_alias=True)
+    if as_json:
+        print_json(settings)
+    else:
+        print(yaml.safe_dump(settings, sort_keys=False), end="")
+
+
+@config_commands.command(epilog="Example:\n\nk3sprio config schema > config.schema.json")
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    from k3sprio.model.config import Config
+
+    print_json(Config.model_json_schema())

@@ -1,0 +1,84 @@
+"""`plan`: what the service would do, worked out from files."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.options import ConfigOption, NodeNameOption
+from k3sprio.cli.output import JsonFlag, print_json
+from k3sprio.model.printing import printable
+from k3sprio.model.quantities import MIB, cpu_quantity, human_bytes, parse_bytes
+from k3sprio.model.status import Status
+
+commands = typer.Typer()
+
+MAX_FILE_BYTES = 32 * MIB
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_bytes(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@commands.command(
+    epilog="Examples:"
+    "\n\nkubectl get nodes,pods -A -o yaml > box.yaml"
+    "\n\nk3sprio plan box.yaml --swap 8Gi"
+    "\n\nk3sprio plan box.yaml new-job.yaml --config new.yaml"
+)
+def plan(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Saved kubectl output, and manifests. - is stdin."),
+    ],
+    config: ConfigOption = None,
+    swap: Annotated[
+        int | None,
+        typer.Option(metavar="SIZE", parser=_size, help="Disk swap, if not what the node reports."),
+    ] = None,
+    node_name: NodeNameOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what k3sprio would do once things settle, if each pod used what it asks for."""
+    from k3sprio.cluster.dumps import read_dump
+    from k3sprio.cluster.forecast import forecast
+    from k3sprio.engine.describe import describe
+    from k3sprio.files.documents import parse_documents
+    from k3sprio.files.settings import load_config
+    from k3sprio.files.text import read_text
+
+    settings = load_config(config)
+    documents = [d for f in files for d in parse_documents(read_text(f, MAX_FILE_BYTES), str(f))]
+    settled = forecast(
+        read_dump(documents), settings, time.time(), swap_bytes=swap, node_name=node_name
+    )
+    status = describe(*settled)
+    if as_json:
+        print_json({key: value for key, value in status.items() if key not in ("at", "sections")})
+    else:
+        print("\n".join(_lines(status)))
+
+
+def _lines(status: Status) -> list[str]:
+    from k3sprio.control.tables import section, table
+    from k3sprio.control.text import pool_lines, warning_lines, workload_title
+
+    shown = [pod for pod in status["pods"] if pod["role"] != "normal" or pod["warnings"]]
+    rows = [("WORKLOAD", "ROLE", "ACTION", "CPU", "RAM", "REASON")]
+    for pod in sorted(
+        shown, key=lambda pod: (pod["role"] != "priority", pod["queue_position"] or 0)
+    ):
+        cpu, memory = (
+            cpu_quantity(pod["charge"]["cpu_millis"]),
+            human_bytes(pod["charge"]["memory_bytes"]),
+        )
+        why = f"{pod['reason']}: {pod['message']}"
+        rows.append((workload_title(pod), pod["role"], pod["action"], cpu, memory, why))
+    lines = [printable(status["summary"]), "", *(table(rows) if shown else ())]
+    lines.append(f"{len(status['pods']) - len(shown)} normal pods are left alone.")
+    lines += section("The batch pool", pool_lines(status["pool"]))
+    return lines + warning_lines(shown) + section("Notices", status["notices"])

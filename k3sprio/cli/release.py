@@ -1,0 +1,106 @@
+"""`release`: undo every restraint, with or without the service and the API."""
+
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.options import KubeconfigOption
+from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.pause import ForOption
+
+commands = typer.Typer()
+
+_SERVICE_PATIENCE_S = 5
+_GATES_EVERY_S = 10
+
+
+@commands.command(
+    epilog="Examples:"
+    "\n\nsudo k3sprio release"
+    "\n\nsudo k3sprio release --for 1h"
+    "\n\nsudo systemctl stop k3sprio && sudo k3sprio release --gates --wait"
+)
+def release(
+    for_s: ForOption = None,
+    local: Annotated[bool, typer.Option("--local", help="Do not ask the service.")] = False,
+    gates: Annotated[
+        bool, typer.Option("--gates", help="With the service stopped, let in queued pods that fit.")
+    ] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="With --gates: go on until all are in.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="With --gates: let all in at once.")
+    ] = False,
+    kubeconfig: KubeconfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Let all batch work run. A running service leaves it alone for 10 minutes, or for --for."""
+    if (wait or force) and not gates:
+        raise typer.BadParameter("--wait and --force go with --gates")
+    answer = None if local or gates else _ask_service(for_s)
+    restored: list[str] = []
+    failures: list[str] = []
+    lifted: list[str] = []
+    waiting: list[str] = []
+    if gates:
+        lifted, waiting = _lift_gates(kubeconfig, wait, force)
+        answer = f"Let in {len(lifted)} queued pods."
+        if waiting:
+            answer += f" No room yet for {', '.join(waiting)}. Add --wait, or --force."
+    elif answer is None:
+        restored, failures = _restore()
+        answer = (
+            f"Restored {len(restored)} cgroup files." if restored else "Nothing was restrained."
+        )
+
+    ok = not failures and not waiting
+    if as_json:
+        done = {"restored": restored, "failures": failures, "lifted": lifted, "waiting": waiting}
+        print_json({"ok": ok, "message": answer, **done})
+    else:
+        print_text("\n".join([answer, *failures]))
+    raise typer.Exit(0 if ok else 1)
+
+
+def _ask_service(for_s: float | None) -> str | None:
+    from k3sprio.control.client import Client
+    from k3sprio.control.protocol import ServiceDownError
+
+    try:
+        return Client(timeout_s=_SERVICE_PATIENCE_S).release(for_s)
+    except ServiceDownError:
+        return None
+
+
+def _restore() -> tuple[list[str], list[str]]:
+    from k3sprio.host.lock import require_root
+    from k3sprio.host.release import release_restraints
+
+    require_root("release")
+    result = release_restraints()
+    return result.restored, result.failures
+
+
+def _lift_gates(kubeconfig: Path | None, wait: bool, force: bool) -> tuple[list[str], list[str]]:
+    from k3sprio.cluster.api import Api, ApiError, find_kubeconfig
+    from k3sprio.cluster.gates import lift_gates
+    from k3sprio.host.lock import require_root, take_lock
+
+    require_root("release")
+    api, lifted = Api(find_kubeconfig(kubeconfig)), []
+    while True:
+        os.close(take_lock())  # a running service has a queue of its own
+        try:
+            let_in, waiting = lift_gates(api, force=force)
+        except ApiError as error:
+            if not (wait and error.passing):
+                raise
+        else:
+            lifted += [pod.title for pod in let_in]
+            if not (wait and waiting):
+                return lifted, [pod.title for pod in waiting]
+        time.sleep(_GATES_EVERY_S)

@@ -1,0 +1,27 @@
+"""`run`: the service."""
+
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.options import ConfigOption, KubeconfigOption, NodeNameOption
+
+commands = typer.Typer()
+
+
+@commands.command(epilog="Examples:\n\nsudo k3sprio run\n\nsudo k3sprio run --dry-run")
+def run(
+    kubeconfig: KubeconfigOption = None,
+    node_name: NodeNameOption = None,
+    config: ConfigOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Log every decision, and change nothing.")
+    ] = False,
+) -> None:
+    """Run the service in the foreground. The systemd unit does this."""
+    from k3sprio import service
+    from k3sprio.cluster.api import find_kubeconfig
+    from k3sprio.engine.logbook import log_to_stderr
+
+    log_to_stderr()
+    service.run(find_kubeconfig(kubeconfig), node_name, config, dry_run)

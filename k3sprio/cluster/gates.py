@@ -1,0 +1,19 @@
+"""Letting queued pods in while the service is away, without flooding the box."""
+
+from k3sprio.cluster import context
+from k3sprio.cluster.api import Api
+from k3sprio.cluster.pods import parse_pod
+from k3sprio.cluster.writer import lift_gate
+from k3sprio.model.workloads import Workload
+from k3sprio.policy.queue import fitting_unaided
+
+
+def lift_gates(api: Api, *_: object, force: bool = False) -> tuple[list[Workload], list[Workload]]:
+    """The pods that were let in, and those that still wait."""
+    pods = [parse_pod(pod) for pod in api.items("/api/v1/pods")]
+    nodes = [context.read_node(node) for node in api.items("/api/v1/nodes")]
+    gated = [pod for pod in pods if pod.gated and not pod.deleting]
+    lifted = gated if force or len(nodes) != 1 else fitting_unaided(pods, nodes[0].allocatable)
+    for pod in lifted:
+        lift_gate(api, pod)
+    return lifted, [pod for pod in gated if pod not in lifted]

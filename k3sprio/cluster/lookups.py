@@ -1,0 +1,39 @@
+"""Asking the API about a pod's namespace. A cache could miss a quota made a moment ago."""
+
+from k3sprio.cluster import context
+from k3sprio.cluster.api import Api, ApiError
+from k3sprio.model.workloads import Workload
+from k3sprio.policy.pins import Surroundings
+
+
+def pod_path(pod: Workload) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def complete(api: Api, pod: Workload) -> Workload:
+    role = context.read_namespace(api.get(f"/api/v1/namespaces/{pod.namespace}"))
+    deadline = None
+    if job := context.job_of(pod):
+        query = {"fieldSelector": f"metadata.name={job}"}
+        jobs = api.items(f"/apis/batch/v1/namespaces/{pod.namespace}/jobs", query)
+        deadline = next(map(context.read_job, jobs), None)
+    return context.Context([role], [], [deadline]).complete(pod)
+
+
+def surroundings(api: Api, pod: Workload) -> Surroundings:
+    namespace = f"namespaces/{pod.namespace}"
+    scalable = any(owner.kind != "Job" for owner in pod.owners[:1])
+    autoscalers = f"/apis/autoscaling/v2/{namespace}/horizontalpodautoscalers"
+    return Surroundings(
+        quotas=list(api.items(f"/api/v1/{namespace}/resourcequotas")),
+        limit_ranges=list(api.items(f"/api/v1/{namespace}/limitranges")),
+        autoscalers=list(api.items(autoscalers)) if scalable else [],
+    )
+
+
+def has_limited_swap(api: Api, node_name: str) -> bool:
+    try:
+        kubelet = api.get(f"/api/v1/nodes/{node_name}/proxy/configz")["kubeletconfig"]
+    except ApiError:
+        return False  # the default
+    return bool((kubelet.get("memorySwap") or {}).get("swapBehavior") == "LimitedSwap")

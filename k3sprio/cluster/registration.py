@@ -1,0 +1,124 @@
+"""Our PriorityClasses and webhook in the API, put back if anybody removes them."""
+
+import base64
+from collections.abc import Callable
+from functools import partial
+
+from k3sprio.cluster import selectors
+from k3sprio.cluster.api import APPLY_PATCH, Api, ApiError
+from k3sprio.cluster.errands import Errands
+from k3sprio.cluster.watch import Mirror
+from k3sprio.model import names
+from k3sprio.model.config import Config
+from k3sprio.model.workloads import Json, Role
+from k3sprio.policy.roles import SYSTEM_NAMESPACE
+
+CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_WEBHOOK = f"{WEBHOOKS}/{names.WEBHOOK_CONFIGURATION}"
+_TIMEOUT_S = 5
+_LABELS = {"app.kubernetes.io/managed-by": "k3sprio"}
+_CLASS_VALUES = {names.PRIORITY_CLASS: names.PRIORITY_CLASS_VALUE, names.BATCH_CLASS: 0}
+
+
+def priority_class(name: str) -> Json:
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name, "labels": _LABELS},
+        "value": _CLASS_VALUES[name],
+        "preemptionPolicy": "Never",
+        "description": f"Gives a pod the {name.removeprefix('k3sprio-')} role in k3sprio.",
+    }
+
+
+def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json:
+    def webhook(name: str, operation: str, condition: str, *namespaces: Json) -> Json:
+        not_system = _selects("kubernetes.io/metadata.name", "NotIn", SYSTEM_NAMESPACE)
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        return {
+            "name": f"{name}.k3sprio.io",
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{port}/pods",
+                "caBundle": base64.b64encode(certificate).decode(),
+            },
+            "rules": [{**rule, "operations": [operation], "scope": "Namespaced"}],
+            "namespaceSelector": {"matchExpressions": [not_system, *namespaces]},
+            "matchConditions": [{"name": "batch", "expression": condition}],
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": _TIMEOUT_S,
+            "sideEffects": "None",
+            "reinvocationPolicy": "IfNeeded",  # another webhook may add a sidecar after us
+            "admissionReviewVersions": ["v1"],
+        }
+
+    # A condition cannot see the namespace's labels, so those take a webhook of their own.
+    by_pod = selectors.batch_pod(config)
+    by_namespace = f"{selectors.may_inherit()} && !({by_pod})"
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": names.WEBHOOK_CONFIGURATION, "labels": _LABELS},
+        "webhooks": [
+            webhook("pods", "CREATE", by_pod),
+            webhook(
+                "namespaces", "CREATE", by_namespace, _selects(names.ROLE_LABEL, "In", Role.BATCH)
+            ),
+            webhook("updates", "UPDATE", selectors.resends_requests()),
+        ],
+    }
+
+
+def _selects(key: str, operator: str, value: str) -> Json:
+    return {"key": key, "operator": operator, "values": [value]}
+
+
+def unregister(api: Api) -> bool:
+    """Remove the webhook, and say whether it was there. The classes may be in use, and stay."""
+    try:
+        api.request("DELETE", _WEBHOOK)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True
+
+
+class Registration:
+    def __init__(self, api: Api, configuration: Callable[[], Json] | None) -> None:
+        """With no configuration there is no webhook to call, and only the classes are kept."""
+        self.trouble = ""
+        self._api, self._configuration = api, configuration
+        self._errands = Errands("registration")
+        ours = {"fieldSelector": f"metadata.name={names.WEBHOOK_CONFIGURATION}"}
+        self._classes = Mirror(
+            api, CLASSES, lambda c: str(c["metadata"]["name"]), self._check_classes
+        )
+        self._webhook = Mirror(api, WEBHOOKS, lambda w: w.get("webhooks", []), self.refresh, ours)
+
+    def start(self) -> None:
+        self._classes.watch.start()
+        self._webhook.watch.start()
+
+    def refresh(self) -> None:
+        self._errands.add("webhook", self._apply_webhook)
+
+    def _check_classes(self) -> None:
+        for name in _CLASS_VALUES.keys() - set(self._classes.items()):
+            self._errands.add(
+                name, partial(self._api.request, "POST", CLASSES, priority_class(name))
+            )
+
+    def _apply_webhook(self) -> None:
+        """Applying what is already there writes nothing."""
+        if not self._configuration:
+            unregister(self._api)
+            return
+        query = {"fieldManager": "k3sprio", "force": "true"}
+        try:
+            body = self._configuration()
+            self._api.request("PATCH", _WEBHOOK, body, content_type=APPLY_PATCH, query=query)
+        except ApiError as error:
+            self.trouble = "" if error.passing else f"The webhook is not registered: {error}"
+            raise
+        self.trouble = ""

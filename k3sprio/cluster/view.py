@@ -1,0 +1,96 @@
+"""The cluster as this node needs to see it. With the API down, it is the last thing we saw."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from k3sprio.cluster import context
+from k3sprio.cluster.api import Api
+from k3sprio.cluster.context import Context, NodeFacts, find_node
+from k3sprio.cluster.pods import parse_pod
+from k3sprio.cluster.watch import Mirror, Watch
+from k3sprio.model.workloads import Json, Phase, Workload
+
+
+class ClusterView:
+    def __init__(
+        self,
+        api: Api,
+        node_name: str | None,
+        changed: Callable[[], None],
+        probe_failed: Callable[[str], None],
+        node_seen: Callable[[Json, int], None],
+    ) -> None:
+        self._given_name, self._probe_failed, self._node_seen = node_name, probe_failed, node_seen
+        self._changed = changed
+        self._departed: deque[Workload] = deque(maxlen=1000)
+        self._pods = Mirror(
+            api, "/api/v1/pods", parse_pod, changed, on_deleted=self._departed.append
+        )
+        self._nodes = Mirror(api, "/api/v1/nodes", self._read_node, self._nodes_changed)
+        self._roles = Mirror(api, "/api/v1/namespaces", context.read_namespace, changed)
+        self._selectors = Mirror(api, "/api/v1/services", context.read_service, changed)
+        self._deadlines = Mirror(api, "/apis/batch/v1/jobs", context.read_job, changed)
+        self._mirrors: tuple[Mirror[Any], ...] = (
+            *(self._pods, self._nodes, self._roles, self._selectors, self._deadlines),
+        )
+        unhealthy = {"fieldSelector": "reason=Unhealthy"}
+        # Failures from before we looked are of no use, but the list gives the version.
+        self._probes = Watch(api, "/api/v1/events", _drain, self._take_probe_event, unhealthy)
+
+    def start(self) -> None:
+        for watch in (*(mirror.watch for mirror in self._mirrors), self._probes):
+            watch.start()
+
+    @property
+    def connected(self) -> bool:
+        return not any(mirror.watch.trouble for mirror in self._mirrors)
+
+    @property
+    def trouble(self) -> str:
+        if trouble := next((m.watch.trouble for m in self._mirrors if m.watch.trouble), ""):
+            return trouble
+        if self.node() is None and (known := sorted(node.name for node, _ in self._nodes.items())):
+            return f"This machine is none of the nodes {', '.join(known)}. Set --node-name."
+        return ""
+
+    @property
+    def peers(self) -> int:
+        return max(0, len(self._nodes.items()) - 1)
+
+    def node(self) -> NodeFacts | None:
+        nodes = {node.name: node for node, _ in self._nodes.items()}
+        return nodes.get(find_node(list(nodes), self._given_name) or "")
+
+    def take_pods(self) -> list[Workload]:
+        """A deleted pod is in one more answer, as it was at the end."""
+        node = self.node()
+        if node is None or not all(mirror.listed for mirror in self._mirrors):
+            return []  # half a picture could get a role wrong
+        pods = {pod.uid: pod for pod in self._pods.items()}
+        while self._departed:
+            pod = self._departed.popleft()
+            pods[pod.uid] = replace(pod, phase=Phase.FINISHED, gated=False, deleting=True)
+        around = Context(self._roles.items(), self._selectors.items(), self._deadlines.items())
+        peers = self.peers
+        return [around.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
+
+    def _read_node(self, node: Json) -> tuple[NodeFacts, Json]:
+        facts = context.read_node(node)
+        return facts, {**node, "status": {"conditions": node.get("status", {}).get("conditions")}}
+
+    def _nodes_changed(self) -> None:
+        ours = self.node()
+        for facts, node in self._nodes.items():
+            if facts == ours:
+                self._node_seen(node, self.peers)
+        self._changed()
+
+    def _take_probe_event(self, kind: str, event: Json) -> None:
+        if kind != "DELETED" and event.get("message", "").startswith("Liveness probe failed"):
+            self._probe_failed(event["involvedObject"].get("uid", ""))
+
+
+def _drain(items: Any) -> None:
+    deque(items, maxlen=0)

@@ -1,0 +1,118 @@
+"""Holding cgroup files at our values, and giving them back.
+
+systemd and the kubelet rewrite these files whenever they like. So each is read before it is
+trusted, and what they wrote becomes the value to restore.
+"""
+
+import logging
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from k3sprio.host.release import FREEZE, Knob, Original, write_intent
+
+log = logging.getLogger(__name__)
+
+# Values are spelled as the kernel reads them back.
+# None puts a knob on record for someone else to write, and to restore.
+Settings = Mapping[Knob, str | None]
+
+# A surprise in these is no new original: the reclaimer may have memory.high lowered just then.
+_OURS_ALONE = (FREEZE, "memory.high")
+
+
+class Knobs:
+    def __init__(self, intent_file: Path) -> None:
+        self.trouble = ""
+        self._intent_file = intent_file
+        self._lock = threading.Lock()
+        self._wanted: Settings = {}
+        self._overlays: dict[str, Settings] = {}
+        self._originals: dict[Knob, Original] = {}
+        self._recorded: dict[Knob, Original] = {}
+        self._written: dict[Knob, str] = {}
+
+    def apply(self, wanted: Settings) -> None:
+        """Knobs that are no longer mentioned are restored."""
+        with self._lock:
+            self._wanted = wanted
+            self._settle({*wanted, *self._originals})
+
+    def overlay(self, owner: str, settings: Settings) -> None:
+        """Values that beat `apply` until their owner replaces them with none. For any thread."""
+        with self._lock:
+            before = self._overlays.pop(owner, {})
+            if settings:
+                self._overlays[owner] = settings
+            self._settle({*before, *settings})
+
+    def original(self, knob: Knob) -> str | None:
+        original = self._originals.get(knob)
+        return original.value if original else knob.read()
+
+    def holds(self, knob: Knob) -> bool:
+        return knob in self._originals
+
+    def _settle(self, knobs: set[Knob]) -> None:
+        wanted = dict(self._wanted)
+        for overlay in self._overlays.values():
+            wanted.update(overlay)
+        found = {knob: knob.read() for knob in knobs}
+        trouble = ""
+
+        # Letting go comes first, and needs no record.
+        for knob in knobs - wanted.keys():
+            if original := self._originals.get(knob):
+                overwritten = found[knob] != self._written.get(knob, found[knob])
+                value = None if overwritten and knob.file not in _OURS_ALONE else original.value
+                if failure := _write(knob, value):
+                    trouble = failure
+                else:
+                    del self._originals[knob]
+                    self._written.pop(knob, None)
+
+        changes = {}
+        for knob in knobs & wanted.keys():
+            if (now := found[knob]) is None:
+                continue
+            value, last = wanted[knob], self._written.get(knob)
+            if knob not in self._originals or (last and value is not None and now != last):
+                self._learn(knob, now)
+            if value is not None and not value == last == now:
+                changes[knob] = value
+
+        if failure := self._record():
+            trouble = failure
+            changes = {knob: value for knob, value in changes.items() if knob in self._recorded}
+        for knob in sorted(changes, key=lambda each: each.file != FREEZE):
+            if failure := _write(knob, changes[knob]):
+                trouble = failure
+            else:
+                self._written[knob] = changes[knob]
+        if trouble and trouble != self.trouble:
+            log.error("%s", trouble)
+        self.trouble = trouble
+
+    def _learn(self, knob: Knob, found: str) -> None:
+        if knob.file in _OURS_ALONE and knob in self._originals:
+            return
+        self._originals[knob] = Original("0" if knob.file == FREEZE else found, knob.cgroup.inode())
+
+    def _record(self) -> str:
+        if self._originals != self._recorded:
+            try:
+                write_intent(self._intent_file, self._originals)
+            except OSError as error:
+                return f"Cannot write {self._intent_file} ({error.strerror}): no new restraints."
+            self._recorded = dict(self._originals)
+        return ""
+
+
+def _write(knob: Knob, value: str | None) -> str:
+    """What went wrong, if anything."""
+    try:
+        if value is not None:
+            knob.write(value)
+    except OSError as error:
+        return f"Cannot write {knob.cgroup.path}/{knob.file}: {error.strerror}."
+    return ""

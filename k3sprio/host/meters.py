@@ -1,0 +1,138 @@
+"""What the node and each workload use, with counters turned into rates."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from k3sprio.host.cgroups import Cgroup, number_after, read_file
+from k3sprio.host.swap import read_swap
+from k3sprio.model.quantities import KIB
+from k3sprio.model.snapshots import Node, Pressure, Usage
+from k3sprio.model.workloads import Resources
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")  # 16 KiB on a Raspberry Pi 5
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_SHORTEST_SPAN_S = 0.4  # a rate over less is mostly noise
+_MOST_THREADS = 256
+_DROPPABLE = ("active_file ", "inactive_file ", "slab_reclaimable ")
+
+
+class Rates:
+    """How fast counters change, per second. Asked too soon, it gives the last answer again."""
+
+    def __init__(self) -> None:
+        self._at_s = 0.0
+        self._counters: Mapping[str, float] = {}
+        self._rates: dict[str, float] = {}
+
+    def update(self, now_s: float, counters: Mapping[str, float]) -> Mapping[str, float]:
+        span_s = now_s - self._at_s
+        if span_s >= _SHORTEST_SPAN_S:
+            shared = counters.keys() & self._counters.keys()
+            self._rates = {key: (counters[key] - self._counters[key]) / span_s for key in shared}
+            self._at_s, self._counters = now_s, counters
+        return self._rates
+
+
+class NodeMeter:
+    def __init__(self, proc: str = "/proc") -> None:
+        self._proc = proc
+        self._rates = Rates()
+
+    def measure(self, now_s: float) -> Node:
+        """The name, the allocatable and the peers are the cluster's to add."""
+        meminfo, vmstat, stat = map(self._read, ("meminfo", "vmstat", "stat"))
+        cpus = stat.count("\ncpu")
+        # Idle time is exact, whereas busy time is sampled.
+        idle_s = sum(map(int, stat.split(None, 6)[4:6])) / _TICKS_PER_S
+        written_bytes = number_after("pswpout ", vmstat) * PAGE_BYTES
+        read_bytes = number_after("pswpin ", vmstat) * PAGE_BYTES
+        rates = self._rates.update(now_s, {"idle": idle_s, "in": read_bytes, "out": written_bytes})
+        capacity = Resources(cpus * 1000, number_after("MemTotal:", meminfo) * KIB)
+        free = Resources(
+            max(0, round(rates.get("idle", cpus) * 1000)),
+            number_after("MemAvailable:", meminfo) * KIB,
+        )
+        swap = replace(
+            read_swap(self._proc),
+            in_bytes_per_s=round(rates.get("in", 0)),
+            out_bytes_per_s=round(rates.get("out", 0)),
+            written_bytes=written_bytes,
+        )
+        return Node("", capacity, capacity, capacity - free, swap, self._pressure())
+
+    def _read(self, name: str) -> str:
+        return read_file(f"{self._proc}/{name}") or ""
+
+    def _pressure(self) -> Pressure | None:
+        cpu, memory, io = (self._read(f"pressure/{each}") for each in ("cpu", "memory", "io"))
+        if not memory:
+            return None
+        return Pressure(
+            _psi(cpu, "some", "avg10"),
+            _psi(memory, "some", "avg10"),
+            _psi(memory, "full", "avg10"),
+            _psi(io, "some", "avg10"),
+        )
+
+
+def _psi(text: str, line: str, field: str) -> float:
+    match = re.search(rf"^{line} .*?{field}=([\d.]+)", text, re.MULTILINE)
+    return float(match[1]) if match else 0.0
+
+
+def measure_workload(
+    cgroup: Cgroup, rates: Rates, now_s: float, *, stalls: bool, proc: str = "/proc"
+) -> Usage | None:
+    charged_bytes, cpu_stat = cgroup.read_int("memory.current"), cgroup.read("cpu.stat")
+    if charged_bytes is None:
+        return None
+    stat = cgroup.read("memory.stat")
+    memory_bytes = max(0, charged_bytes - sum(number_after(key, stat) for key in _DROPPABLE))
+    # A page that came back keeps its slot for a while, and would count twice.
+    slots_bytes = cgroup.read_int("memory.swap.current") or 0
+    swap_bytes = max(0, slots_bytes - number_after("swapcached ", stat))
+    counters = {
+        "cpu_s": number_after("usage_usec ", cpu_stat) / 1e6,
+        "bytes": memory_bytes + swap_bytes,
+        "faults": number_after("pgmajfault ", stat),
+    }
+    rate = rates.update(now_s, counters | _stall_counters(cgroup, proc) if stalls else counters)
+    cpus = max(0.0, rate.get("cpu_s", 0))
+    return Usage(
+        cpu_millis=round(cpus * 1000),
+        memory_bytes=memory_bytes,
+        swap_bytes=swap_bytes,
+        growth_bytes_per_s=round(rate.get("bytes", 0)),
+        major_faults_per_s=max(0, round(rate.get("faults", 0))),
+        cpu_stall_percent=_cpu_stall_percent(rate, cpus),
+        memory_stall_percent=rate["memory_stall_s"] * 100 if "memory_stall_s" in rate else None,
+        cpu_used_s=counters["cpu_s"],
+    )
+
+
+def _stall_counters(cgroup: Cgroup, proc: str) -> dict[str, float]:
+    throttled_us = sum(number_after("throttled_usec ", c.read("cpu.stat")) for c in cgroup.tree())
+    counters = {"throttled_s": throttled_us / 1e6}
+    if memory := cgroup.read("memory.pressure"):
+        counters["memory_stall_s"] = _psi(memory, "some", "total") / 1e6
+    # `some` would count the workload's own threads waiting for each other.
+    if "full" in (cpu := cgroup.read("cpu.pressure") or ""):
+        counters["cpu_stall_s"] = _psi(cpu, "full", "total") / 1e6
+    else:
+        threads = cgroup.pids("cgroup.threads")[:_MOST_THREADS]
+        fields = ((read_file(f"{proc}/{tid}/schedstat") or "0 0").split() for tid in threads)
+        counters["queued_s"] = sum(int(each[1]) for each in fields) / 1e9
+    return counters
+
+
+def _cpu_stall_percent(rate: Mapping[str, float], cpus: float) -> float | None:
+    """Waiting for its own CPU limit is no fault of batch work."""
+    own_s = max(0.0, rate.get("throttled_s", 0))
+    if "cpu_stall_s" in rate:
+        return max(0.0, rate["cpu_stall_s"] - own_s) * 100
+    if "queued_s" in rate:
+        queued_s = max(0.0, rate["queued_s"] - own_s)
+        return queued_s / max(1.0, queued_s + cpus) * 100
+    return None

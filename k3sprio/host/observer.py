@@ -1,0 +1,70 @@
+"""What the kernel says of the workloads. It needs no API server, and corrects a stale one."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from k3sprio.host.cgroups import Cgroup, cgroup_of, container_cgroups
+from k3sprio.host.grants import SWAP_MAX
+from k3sprio.host.meters import NodeMeter, Rates, measure_workload
+from k3sprio.host.release import FREEZE
+from k3sprio.model.config import Config
+from k3sprio.model.quantities import UNLIMITED_BYTES
+from k3sprio.model.snapshots import Observation
+from k3sprio.model.status import ContainerStatus
+from k3sprio.model.workloads import Kind, Phase, Role, Workload
+from k3sprio.policy.roles import treatment_of
+
+
+class Observer:
+    def __init__(self, root: Cgroup, proc: str = "/proc") -> None:
+        self._root, self._proc = root, proc
+        self._node_meter = NodeMeter(proc)
+        self._rates: dict[str, Rates] = {}
+
+    def observe(self, workloads: Iterable[Workload], config: Config) -> Observation:
+        now_s = time.monotonic()
+        node = self._node_meter.measure(now_s)
+        seen, usage, rates = [], {}, {}
+        for workload in workloads:
+            uid = workload.uid
+            if workload.phase is not Phase.FINISHED and (cgroup := cgroup_of(workload, self._root)):
+                treatment = treatment_of(workload, config)
+                is_priority = treatment.role is Role.PRIORITY
+                stalls = is_priority or (config.swap.trim and bool(treatment.swap_bytes))
+                rates[uid] = self._rates.get(uid) or Rates()
+                if used := measure_workload(
+                    cgroup, rates[uid], now_s, stalls=stalls, proc=self._proc
+                ):
+                    usage[uid] = used
+                if is_priority and _has_exited(workload, cgroup):
+                    workload = _as_exited(workload)
+            elif workload.working:  # the API's news is older than a reboot or a kill
+                workload = _as_exited(workload)
+            seen.append(workload)
+        self._rates = rates
+        return Observation(node, tuple(seen), usage)
+
+    def fill_in(self, workload: Workload, containers: list[ContainerStatus]) -> None:
+        """Add what is in force for each container right now. For any thread."""
+        pod = cgroup_of(workload, self._root)
+        cgroups = container_cgroups(workload, pod) if pod else {}
+        for container in containers:
+            if cgroup := cgroups.get(container["name"]):
+                unlimited = cgroup.read(SWAP_MAX) == "max"
+                allowance_bytes = UNLIMITED_BYTES if unlimited else cgroup.read_int(SWAP_MAX)
+                container["swap_allowance_bytes"] = allowance_bytes
+                container["swap_bytes"] = cgroup.read_int("memory.swap.current")
+                container["frozen"] = cgroup.read(FREEZE) == "1"
+
+
+def _has_exited(workload: Workload, cgroup: Cgroup) -> bool:
+    """Only the sandbox is left. A container that restarted unseen would make a second child."""
+    if workload.kind is not Kind.POD or not workload.working:
+        return False
+    return sum(child.populated() for child in cgroup.children()) <= 1
+
+
+def _as_exited(workload: Workload) -> Workload:
+    containers = (replace(each, running=False, started=False) for each in workload.containers)
+    return replace(workload, containers=tuple(containers))

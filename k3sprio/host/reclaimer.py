@@ -1,0 +1,50 @@
+"""Pushing memory to swap. The kernel does the work in the writer's time, so this has a thread."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+
+from k3sprio.host.cgroups import Cgroup
+from k3sprio.model.quantities import MIB
+
+_STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
+
+
+class Reclaimer:
+    def __init__(self, *, has_memory_reclaim: bool) -> None:
+        self._has_memory_reclaim = has_memory_reclaim
+        self._goals: dict[Cgroup, int] = {}
+        self._changed = threading.Condition()
+        threading.Thread(target=self._run, name="reclaimer", daemon=True).start()
+
+    def want(self, goals_bytes: Mapping[Cgroup, int]) -> None:
+        """Replaces whatever is left of the last goals."""
+        with self._changed:
+            self._goals = dict(goals_bytes)
+            if goals_bytes:
+                self._changed.notify()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._goals)
+                goals = self._goals
+                cgroup, left_bytes = next(iter(goals.items()))
+            freed_bytes = self._step(cgroup, min(left_bytes, _STEP_BYTES))
+            with self._changed:
+                if 0 < freed_bytes < left_bytes:
+                    goals[cgroup] = left_bytes - freed_bytes
+                else:
+                    del goals[cgroup]
+
+    def _step(self, cgroup: Cgroup, size_bytes: int) -> int:
+        before_bytes = cgroup.read_int("memory.current") or 0
+        with suppress(OSError):  # EAGAIN only means less than was asked for
+            if self._has_memory_reclaim:
+                cgroup.write("memory.reclaim", str(size_bytes))
+            elif before_bytes > size_bytes and (high := cgroup.read("memory.high")):
+                lowered = str((before_bytes - size_bytes) // MIB * MIB)
+                cgroup.write("memory.high", lowered)
+                if cgroup.read("memory.high") == lowered:  # unless the loop has set it since
+                    cgroup.write("memory.high", high)
+        return before_bytes - (cgroup.read_int("memory.current") or before_bytes)

@@ -1,0 +1,100 @@
+"""The record of what we changed in the cgroup tree, and undoing it with nothing else running.
+
+This runs as the unit's ExecStopPost, so it imports next to nothing.
+"""
+
+import errno
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from k3sprio.files.atomic import write_atomically
+from k3sprio.host.cgroups import ROOT, Cgroup, kubepods
+from k3sprio.model import names
+
+INTENT_FILE = names.RUN_DIR / "restraints.json"
+FREEZE = "cgroup.freeze"
+_GONE = (errno.ENOENT, errno.ENODEV)
+
+
+@dataclass(frozen=True, slots=True)
+class Knob:
+    cgroup: Cgroup
+    file: str
+    device: str = ""  # io.max holds a line for each
+
+    def read(self) -> str | None:
+        text = self.cgroup.read(self.file)
+        if text is None or not self.device:
+            return text
+        lines = (line for line in text.splitlines() if line.startswith(f"{self.device} "))
+        return next(lines, f"{self.device} rbps=max wbps=max riops=max wiops=max")
+
+    def write(self, value: str) -> None:
+        try:
+            self.cgroup.write(self.file, value)
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    value: str
+    inode: int | None
+
+
+@dataclass(slots=True)
+class Released:
+    restored: list[str] = field(default_factory=list)  # paths of cgroup files
+    failures: list[str] = field(default_factory=list)
+
+
+def write_intent(path: Path, originals: Mapping[Knob, Original]) -> None:
+    knobs = [
+        {
+            "cgroup": k.cgroup.path,
+            "file": k.file,
+            "device": k.device,
+            "original": o.value,
+            "inode": o.inode,
+        }
+        for k, o in originals.items()
+    ]
+    write_atomically(path, json.dumps({"version": 1, "knobs": knobs}).encode())
+
+
+def _read_intent(path: Path) -> dict[Knob, Original]:
+    return {
+        Knob(Cgroup(k["cgroup"]), k["file"], k["device"]): Original(k["original"], k["inode"])
+        for k in json.loads(path.read_bytes())["knobs"]
+    }
+
+
+def release_restraints(intent_file: Path = INTENT_FILE, root: Cgroup = ROOT) -> Released:
+    """Put back all that is on record, and thaw every pod, on record or not."""
+    result = Released()
+    wanted = {Knob(each, FREEZE): "0" for top in kubepods(root) for each in top.tree()}
+    try:
+        for knob, original in _read_intent(intent_file).items():
+            if knob.cgroup.inode() == original.inode:
+                wanted[knob] = original.value
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        result.failures.append(
+            f"{intent_file} is unreadable ({error}), so throttles may remain. "
+            "systemctl daemon-reload clears them."
+        )
+    for knob, value in wanted.items():
+        path = f"{knob.cgroup.path}/{knob.file}"
+        try:
+            if knob.read() not in (value, None):
+                knob.write(value)
+                result.restored.append(path)
+        except OSError as error:
+            result.failures.append(f"Cannot write {path}: {error.strerror}.")
+    if not result.failures and intent_file.exists():
+        intent_file.unlink()
+    return result
