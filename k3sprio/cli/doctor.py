@@ -1,0 +1,90 @@
+"""`k3sprio doctor` and `k3sprio selftest`."""
+
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from k3sprio.cli.install import RootOption, UnitOption, VersionOption, say
+from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.model.printing import printable
+
+commands = typer.Typer()
+
+_Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="If not the one that the service uses.")
+]
+_VERDICTS = {True: "kept", False: "BROKEN", None: "untested"}
+
+
+@commands.command(
+    epilog="Examples:\n\nsudo k3sprio doctor\n\n"
+    "sudo k3sprio doctor --json | jq '.checks[] | select(.level != \"pass\")'"
+)
+def doctor(
+    root: RootOption = None,
+    unit: UnitOption = "",
+    k3s_version: VersionOption = "",
+    kubeconfig: _Kubeconfig = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check the kernel, swap, k3s and the pods, and say how to fix what is wrong.
+
+    It changes nothing. It exits with 1 if a check fails; warnings do not count.
+    """
+    from k3sprio.setup.doctor import examine
+    from k3sprio.setup.findings import Level
+    from k3sprio.setup.machine import Machine
+
+    findings = examine(Machine.at(root), unit, k3s_version, kubeconfig)
+    counts = Counter(finding.level for finding in findings)
+    if as_json:
+        print_json({"ok": not counts[Level.FAIL], "checks": [asdict(each) for each in findings]})
+    else:
+        width = max(len(finding.name) for finding in findings)
+        for finding in findings:
+            level = finding.level if finding.level is Level.PASS else finding.level.upper()
+            print(f"{level}  {finding.name:{width}}  {printable(finding.message)}")
+            for line in filter(None, (*finding.details, finding.fix and f"Fix: {finding.fix}")):
+                print(f"{'':{width + 8}}{printable(line)}")
+        print(f"\n{', '.join(f'{counts[level]} {level}' for level in Level)}")
+    sys.exit(1 if counts[Level.FAIL] else 0)
+
+
+@commands.command(epilog="Examples:\n\nsudo k3sprio selftest\n\nsudo k3sprio selftest --json")
+def selftest(
+    image: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="An image that the node has.", show_default="smallest"),
+    ] = "",
+    kubeconfig: _Kubeconfig = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Prove the promises on this box, with two small throwaway pods.
+
+    Real batch work makes way for the test's priority pod, for some seconds.
+    """
+    from k3sprio.cluster.api import find_kubeconfig
+    from k3sprio.setup.machine import Machine
+    from k3sprio.setup.plan import require_root
+    from k3sprio.setup.record import load_record
+    from k3sprio.setup.selftest import judge, run_selftest
+    from k3sprio.setup.steps import alone
+
+    machine = Machine.at(None)
+    require_root(machine, "selftest")
+    last = record.installation if (record := load_record(machine)) else None
+    api = machine.api(find_kubeconfig(kubeconfig or (last.kubeconfig if last else None)))
+    with alone(machine):
+        promises = judge(run_selftest(machine, api, last.node_name if last else "", image, say))
+    ok = all(promise.kept is not False for promise in promises)
+    if as_json:
+        print_json({"ok": ok, "promises": [asdict(promise) for promise in promises]})
+    for promise in () if as_json else promises:
+        print_text(f"{_VERDICTS[promise.kept]:9}{promise.name}")
+        for each in promise.evidence:
+            print_text(f"{'':9}{'!' if each.kept is False else '-'} {each.message}")
+    sys.exit(0 if ok else 1)

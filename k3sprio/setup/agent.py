@@ -1,0 +1,144 @@
+"""Finding the service that runs this box's kubelet: k3s under any name, or a plain kubelet."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from k3sprio.model import names
+from k3sprio.model.errors import K3sprioError, quoted
+from k3sprio.setup.k3s_config import DEFAULT_FILE, K3sConfig, Value, parse_flags, read_k3s_config
+from k3sprio.setup.k3s_mistakes import KUBELET_ARG, split_kubelet_arg
+from k3sprio.setup.machine import TOP, Machine
+from k3sprio.setup.units import ADMIN_UNITS, DROP_IN, Source, Unit, read_unit, unit_names
+
+OLDEST_MINOR, NEWEST_MINOR = 30, 36
+_FIRST_MINOR_WITH_DROP_INS = 32
+_DATA_DIR = "/var/lib/rancher/k3s"
+_KUBELET_UNIT = "kubelet.service"
+_KUBEADM_KUBECONFIG = Path("/etc/kubernetes/admin.conf")
+_VERSION = re.compile(r"(?:^|\sv|^v)(1\.(\d{1,3})(?:\.\d{1,3}[\w.+-]{0,30})?)(?:\s|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    unit: Unit
+    version: str  # such as v1.33.4+k3s1
+    k3s: K3sConfig | None  # None for a plain kubelet
+
+    @property
+    def title(self) -> str:
+        return "k3s" if self.k3s else "the kubelet"
+
+    @property
+    def minor(self) -> int:
+        return int(self.version.split(".")[1])
+
+    @property
+    def managed_dir(self) -> Path | None:
+        """The drop-in directory that k3s gives its kubelet, from 1.32 on."""
+        if not self.k3s or self.minor < _FIRST_MINOR_WITH_DROP_INS:
+            return None
+        data_dir = self.k3s.text("data-dir", "K3S_DATA_DIR") or _DATA_DIR
+        return TOP / data_dir / "agent/etc/kubelet.conf.d"
+
+    @property
+    def kubelet_flags(self) -> dict[str, Value]:
+        """The user's own; the last of each wins."""
+        if not self.k3s:
+            pairs = parse_flags(self.unit.command[1:])
+            return {name: Value(text, self.unit.command_source) for name, text in pairs}
+        flags = {}
+        for value in self.k3s.values(KUBELET_ARG):
+            name, text = split_kubelet_arg(str(value.data))
+            flags[name] = Value(text, value.source)
+        return flags
+
+    def kubelet_path(self, flag: str) -> Path | None:
+        value = self.kubelet_flags.get(flag)
+        return TOP / str(value.data) if value and value.data else None
+
+    @property
+    def node_name(self) -> str:
+        """Empty where it is the host's name, or cannot be told from the settings."""
+        if override := self.kubelet_flags.get("hostname-override"):
+            return str(override.data).lower()
+        if not self.k3s or self.k3s.text("with-node-id").lower() == "true":
+            return ""
+        return self.k3s.text("node-name", "K3S_NODE_NAME").lower()
+
+    def kubeconfig(self, machine: Machine) -> Path | None:
+        """None on a k3s agent, which has no credentials that are enough."""
+        if self.k3s:
+            return None if self.unit.command[1:2] == ("agent",) else names.K3S_KUBECONFIG
+        if machine.exists(_KUBEADM_KUBECONFIG):
+            return _KUBEADM_KUBECONFIG
+        return self.kubelet_path("kubeconfig")
+
+
+def find_agent(machine: Machine, unit_name: str = "", version: str = "") -> Agent:
+    unit = _find_unit(machine, unit_name)
+    if not version and not machine.live:
+        raise K3sprioError("With --root, give the version, such as --k3s-version v1.33.4+k3s1.")
+    version = parse_version(version or machine.run(unit.command[0], "--version"))
+    return Agent(unit, version, read_k3s_config(machine, unit) if _is_k3s(unit) else None)
+
+
+def without_us(machine: Machine, agent: Agent) -> Agent:
+    """The agent as the user set it up."""
+    ours = [ADMIN_UNITS / f"{agent.unit.name}.d" / DROP_IN]
+    ours += [k3s_drop_in(agent.k3s)] if agent.k3s else []
+    bare = replace(machine, imagined=dict.fromkeys(ours))
+    return find_agent(bare, agent.unit.name, agent.version)
+
+
+def k3s_drop_in(config: K3sConfig) -> Path:
+    """Named to sort last, since a plain `kubelet-arg:` in a later file would wipe it out."""
+    return config.drop_in_dir / "zz-k3sprio.yaml"
+
+
+def parse_version(text: str) -> str:
+    if not (match := _VERSION.search(text.strip())):
+        raise K3sprioError(f"{quoted(text)} is not a version. Write it like v1.33.4+k3s1.")
+    return f"v{match[1]}"
+
+
+def _is_k3s(unit: Unit) -> bool:
+    return unit.command[1:2] in (("server",), ("agent",))
+
+
+def _find_unit(machine: Machine, wanted: str) -> Unit:
+    wanted = wanted and f"{wanted.removesuffix('.service')}.service"
+    present = unit_names(machine)
+    usual = {name for name in present if re.fullmatch(r"k3s(-[^@]+)?\.service", name)}
+    candidates = {wanted} & present if wanted else usual | ({_KUBELET_UNIT} & present)
+    units = [read_unit(machine, name) for name in sorted(candidates)]
+    units = [unit for unit in units if _runs_a_kubelet(unit)]
+    if len(units) > 1 and machine.live:
+        units = [unit for unit in units if machine.is_active(unit.name)] or units
+    if len(units) > 1:
+        units = [unit for unit in units if _is_enabled(machine, unit.name)] or units
+    if len(units) > 1:
+        listed = ", ".join(unit.name for unit in units)
+        raise K3sprioError(f"Several units run a kubelet: {listed}. Choose one with --unit.")
+    if units:
+        return units[0]
+    # An image may hold k3s's files, and get its unit at first boot.
+    traces = (str(DEFAULT_FILE.parent), "/usr/local/bin/k3s", _DATA_DIR)
+    if not machine.live and any(map(machine.exists, traces)):
+        name = wanted or "k3s.service"
+        return Unit(name, ("k3s", "server"), "", Source(name), {})
+    looked_for = wanted or "k3s.service, k3s-NAME.service or kubelet.service"
+    raise K3sprioError(
+        f"k3s is not installed: no {looked_for} runs it in {machine.locate(ADMIN_UNITS)}. "
+        "Install k3s first, or name its unit with --unit."
+    )
+
+
+def _runs_a_kubelet(unit: Unit) -> bool:
+    """A timer's k3s-backup.service may run the same program, with another verb."""
+    return _is_k3s(unit) or any(Path(word).name == "kubelet" for word in unit.command[:1])
+
+
+def _is_enabled(machine: Machine, name: str) -> bool:
+    link = ADMIN_UNITS / "multi-user.target.wants" / name
+    return machine.locate(link, follow=False).is_symlink()

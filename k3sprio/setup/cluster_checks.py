@@ -1,0 +1,111 @@
+"""Checks of the running service, of the cluster, and of its pods."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from k3sprio.cluster.api import Api, ApiError
+from k3sprio.cluster.registration import CLASSES
+from k3sprio.control.client import Client
+from k3sprio.model import names
+from k3sprio.model.config import allowance_text
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.quantities import UNLIMITED_BYTES, human_bytes
+from k3sprio.model.reasons import Reason
+from k3sprio.model.status import ContainerStatus, Status
+from k3sprio.setup import cluster
+from k3sprio.setup.findings import Finding, failure, passed, warning
+
+_FIXES = {
+    Reason.REQUESTS_KEPT: "Remove that cause and recreate the pod.",
+    Reason.NO_SWAP: "Run `k3sprio install --swap file:SIZE`, or raise its k3sprio.io/swap.",
+    Reason.DEADLINE: "Raise or remove activeDeadlineSeconds.",
+    Reason.SHARED_DEVICE: "Share the device, or give each pod a port of its own.",
+    Reason.FRAGILE_PROBE: "Set its failureThreshold to 3 or more.",
+    Reason.BAD_SETTING: "Correct it on the pod or its namespace.",
+}
+
+
+def check_service(status: Status) -> Iterator[Finding]:
+    yield passed("service", f"The service {status['version']} is running. {status['summary']}")
+    for notice in status["notices"]:
+        yield warning("service", notice, "See: journalctl -u k3sprio")
+
+
+def check_webhook(api: Api) -> Iterator[Finding]:
+    if (count := len(cluster.node_names(api))) > 1:
+        message = f"The cluster has {count} nodes, so batch pods keep their requests."
+        yield warning("webhook", message, f"Give priority pods the class {names.PRIORITY_CLASS}.")
+        return
+    try:
+        called = cluster.webhook_is_called(api)
+    except ApiError as error:
+        message = f"A dry-run batch pod was refused, so the webhook is untested: {error}"
+        yield warning("webhook", message, "Run: k3sprio selftest")
+        return
+    if called:
+        yield passed("webhook", "The API server calls the webhook: it gated a dry-run batch pod.")
+    else:
+        yield failure(
+            "webhook",
+            "The API server does not call the webhook, so new batch pods keep their requests.",
+            f"Run `systemctl restart {names.UNIT}`. If that fails, look in k3s's log for "
+            "'Failed calling webhook'.",
+        )
+
+
+def check_classes(api: Api, status: Status | None) -> Iterator[Finding]:
+    """A preempting class matters only where some batch pod still holds requests."""
+    preempting = [
+        item["metadata"]["name"]
+        for item in api.items(CLASSES)
+        if item.get("preemptionPolicy") != "Never" and item["value"] > 0
+        if not item["metadata"]["name"].startswith("system-")
+    ]
+    exposed = status is None or any(
+        risk["reason"] == Reason.REQUESTS_KEPT for pod in status["pods"] for risk in pod["warnings"]
+    )
+    listed = ", ".join(preempting)
+    if not preempting:
+        yield passed("classes", "No PriorityClass of yours preempts.")
+    elif exposed:
+        yield warning(
+            "classes",
+            f"Pods of these classes can preempt a batch pod that holds requests: {listed}.",
+            f"Use {names.PRIORITY_CLASS}, or recreate them with `preemptionPolicy: Never`.",
+        )
+    else:
+        yield passed("classes", f"These preempt, but no batch pod is in their way: {listed}.")
+
+
+def check_pods(status: Status) -> Iterator[Finding]:
+    risks = [(pod, risk) for pod in status["pods"] for risk in pod["warnings"]]
+    for pod, risk in risks:
+        title = "/".join(filter(None, (pod["namespace"], pod["name"])))
+        fix = next((fix for reason, fix in _FIXES.items() if reason == risk["reason"]), "")
+        yield warning(
+            "pods", f"{title}: {risk['message']}.", fix or f"Run: k3sprio explain {title}"
+        )
+    if not risks:
+        count = sum(pod["role"] == "batch" for pod in status["pods"])
+        yield passed("pods", f"No promise is at risk. Batch workloads now: {count}.")
+
+
+def check_allowances(service: Client, status: Status) -> Iterator[Finding]:
+    lines = []
+    for pod in status["pods"]:
+        title = f"{pod['namespace']}/{pod['name']}"
+        with suppress(K3sprioError):  # it has just ended
+            containers = service.explain(title)["containers"] if pod["containers"] else []
+            lines += [f"{title} {_allowance(each)}" for each in containers if each["id"]]
+    yield passed(
+        "allowances", f"Swap allowances of {len(lines)} containers were read.", tuple(lines)
+    )
+
+
+def _allowance(container: ContainerStatus) -> str:
+    size_bytes = container["swap_allowance_bytes"]
+    if size_bytes is None:
+        size = "unavailable"
+    else:
+        size = (allowance_text if size_bytes in (0, UNLIMITED_BYTES) else human_bytes)(size_bytes)
+    return f"{container['name']}: {size} ({container['swap_note']})"

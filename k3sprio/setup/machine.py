@@ -1,0 +1,172 @@
+"""The one door to the box's files and commands, so that a directory can stand in for the box."""
+
+import os
+import subprocess
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from k3sprio.cluster.api import Api
+from k3sprio.control.client import Client
+from k3sprio.files.text import decode, read_text
+from k3sprio.host.release import release_restraints
+from k3sprio.model.errors import Fault, InputError, K3sprioError
+from k3sprio.model.quantities import KIB
+
+MAX_FILE_BYTES = 256 * KIB
+TOP = Path("/")
+_MAX_LINKS = 40
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Paths are given as the box sees them. Only a live machine runs commands."""
+
+    root: Path = TOP
+    live: bool = True
+    # Texts to read in place of what is on disk, to see what a change would do. None hides a file.
+    imagined: Mapping[Path, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, root: Path | None) -> "Machine":
+        return cls() if root is None else cls(root.resolve(), live=False)
+
+    def resolve(self, path: Path | str) -> Path:
+        """Follow links as the box would, so that an absolute one never leads out of the root."""
+        done, rest, links = TOP, list(Path(path).parts), 0
+        while rest:
+            part = rest.pop(0)
+            step = done.parent if part == ".." else done / part
+            try:
+                target = self._under_root(step).readlink()
+            except OSError:
+                done = step
+                continue
+            if (links := links + 1) > _MAX_LINKS:
+                raise InputError(Fault(str(path), "is a loop of symbolic links", "Remove it."))
+            rest[:0] = target.parts
+        return done
+
+    def locate(self, path: Path | str, *, follow: bool = True) -> Path:
+        """Where this process finds the file."""
+        path = Path(path)
+        return self._under_root(
+            self.resolve(path) if follow else self.resolve(path.parent) / path.name
+        )
+
+    def _under_root(self, path: Path) -> Path:
+        return self.root.joinpath(*path.parts[1:])
+
+    def exists(self, path: Path | str) -> bool:
+        return os.access(self.locate(path), os.F_OK)
+
+    def read(self, path: Path) -> str | None:
+        """A file of settings, or None if there is none. One that cannot be read is an error."""
+        if path in self.imagined:
+            return self.imagined[path]
+        try:
+            self.locate(path).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            pass  # reading it gives the message
+        return read_text(self.locate(path), MAX_FILE_BYTES)
+
+    def peek(self, path: Path | str) -> str | None:
+        """What the kernel says in a file, or None if it will not say."""
+        try:
+            return decode(self.locate(path).read_bytes()).strip()
+        except OSError:
+            return None
+
+    def children(self, folder: Path | str) -> list[Path]:
+        """In byte order of their names."""
+        folder = Path(folder)
+        try:
+            found = {folder / child.name for child in self.locate(folder).iterdir()}
+        except (FileNotFoundError, NotADirectoryError):
+            found = set()
+        except OSError as error:
+            message = f"cannot be read: {error.strerror}"
+            raise InputError(Fault(str(folder), message, "Run as root.")) from None
+        found |= {path for path in self.imagined if path.parent == folder}
+        shown = (path for path in found if self.imagined.get(path, "") is not None)
+        return sorted(shown, key=lambda path: os.fsencode(path.name))
+
+    def disk_space(self, path: Path) -> tuple[int, int]:
+        """The total and the free bytes where this path is, or would be."""
+        nearest = next(step for step in (path, *path.parents) if self.exists(step))
+        usage = psutil.disk_usage(str(self.locate(nearest)))
+        return usage.total, usage.free
+
+    @property
+    def page_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE")  # 16 KiB on a Raspberry Pi 5
+
+    @property
+    def privileged(self) -> bool:
+        return os.geteuid() == 0
+
+    def run(
+        self,
+        *command: str,
+        timeout_s: float = 60,
+        environment: Mapping[str, str] | None = None,
+        progress: bool = False,
+    ) -> str:
+        """The command's output. With `progress`, what it says on the way goes to our stderr."""
+        assert self.live
+        try:
+            done = subprocess.run(
+                command,
+                env={"PATH": _SYSTEM_PATH, "LC_ALL": "C", **(environment or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if progress else subprocess.PIPE,
+                timeout=timeout_s,
+            )
+        except OSError as error:
+            raise K3sprioError(f"Cannot run {command[0]}: {error.strerror}.") from None
+        except subprocess.TimeoutExpired:
+            raise K3sprioError(f"`{' '.join(command)}` took over {timeout_s:.0f}s.") from None
+        if done.returncode:
+            said = " ".join(decode(done.stderr or b"").split())[-300:] or "see above"
+            raise K3sprioError(f"`{' '.join(command)}` failed: {said}")
+        return decode(done.stdout).strip()
+
+    def succeeds(self, *command: str) -> bool:
+        try:
+            self.run(*command)
+        except K3sprioError:
+            return False
+        return True
+
+    def unit_state(self, unit: str) -> dict[str, str]:
+        wanted = "--property=ActiveState,InvocationID"
+        lines = self.run("systemctl", "show", wanted, unit).splitlines()
+        return dict(line.partition("=")[::2] for line in lines)
+
+    def is_active(self, unit: str) -> bool:
+        return self.unit_state(unit).get("ActiveState") == "active"
+
+    def api(self, kubeconfig: Path) -> Api:
+        assert self.live
+        return Api(kubeconfig)
+
+    def service(self) -> Client:
+        assert self.live
+        return Client()
+
+    def release_restraints(self) -> None:
+        assert self.live
+        release_restraints()
+
+    def now_s(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, duration_s: float) -> None:
+        time.sleep(duration_s)

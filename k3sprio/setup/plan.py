@@ -1,0 +1,275 @@
+"""Looking at a box and working out what an install would do. Nothing here changes anything."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from k3sprio import __version__
+from k3sprio.cluster.api import ApiError
+from k3sprio.files.settings import parse_config
+from k3sprio.model import names
+from k3sprio.model.errors import InputError, K3sprioError
+from k3sprio.setup import cluster, kubelet_checks, own_swap, storage
+from k3sprio.setup.agent import Agent, find_agent, without_us
+from k3sprio.setup.entries import Change, find_changes
+from k3sprio.setup.findings import Finding, Level
+from k3sprio.setup.kernel_checks import check_cgroups, check_features
+from k3sprio.setup.kubelet import COPIED_DIR, NO_SWAP, SWAP_BEHAVIOR, dig, read_kubelet_settings
+from k3sprio.setup.machine import Machine
+from k3sprio.setup.payload import PROGRAM, build_payload, kubelet_dir, own_program
+from k3sprio.setup.record import (
+    NO_LAYOUT,
+    Entries,
+    Installation,
+    Record,
+    SwapChoice,
+    SwapLayout,
+    load_record,
+)
+from k3sprio.setup.restart import Target
+from k3sprio.setup.steps import Steps, affects_kubelet, affects_systemd, reload_warnings
+from k3sprio.setup.swap_plan import ASSUMED_MEMORY_BYTES, choose_layout, describe
+from k3sprio.setup.units import DROP_IN
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What is left unset stays as the last install had it."""
+
+    swap: SwapChoice | None = None  # only its mode and size count
+    encrypt: bool | None = None
+    swap_dir: Path | None = None
+    swap_behavior: str = ""
+    unit: str = ""
+    k3s_version: str = ""
+    kubeconfig: Path | None = None
+    restart: bool = True
+    timeout_s: float = 300
+
+
+@dataclass(frozen=True, slots=True)
+class InstallPlan:
+    record: Record | None
+    installation: Installation
+    steps: Steps
+    restart_owed: bool  # after the steps
+    warnings: list[str]
+
+    @property
+    def changes_anything(self) -> bool:
+        settled = self.record and not self.record.unfinished
+        return bool(self.steps.described) or not settled
+
+    @property
+    def swap_summary(self) -> str:
+        return describe(self.installation.swap) or "k3sprio adds none"
+
+
+def require_root(machine: Machine, command: str) -> None:
+    if machine.live and not machine.privileged:
+        raise K3sprioError(f"`k3sprio {command}` needs root. Run it with sudo.")
+    if not machine.live and not os.access(machine.root, os.W_OK):
+        raise K3sprioError(f"Cannot write under {machine.root}. Run as root, or as its owner.")
+
+
+def plan_install(machine: Machine, request: Request) -> InstallPlan:
+    require_root(machine, "install")
+    warnings = _screen([*check_cgroups(machine), *check_features(machine)])
+    if machine.live and not machine.exists("/run/systemd/system"):
+        raise K3sprioError("systemd does not run this box. To prepare an image, use --root DIR.")
+    parse_config(machine.read(names.CONFIG_FILE) or "", str(names.CONFIG_FILE))
+    record = load_record(machine)
+    last = record.installation if record else None
+    agent = without_us(machine, locate_agent(machine, last, request.unit, request.k3s_version))
+    warnings += _screen(kubelet_checks.check_files(machine, agent))
+
+    installation, notes = _installation(machine, request, agent, last)
+    memory_bytes = storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES
+    program, program_notes = _program(machine)
+    payload = build_payload(agent, installation, memory_bytes, program)
+    installation = installation.model_copy(update={"files": tuple(payload)})
+    wanted = payload | _stale(record, payload)
+    findings, behavior = _rehearse(machine, agent, wanted, installation)
+    warnings += notes + program_notes + _screen(findings)
+
+    steps = Steps(changes=find_changes(machine, wanted))
+    if not machine.live:
+        return InstallPlan(record, installation, steps, False, warnings)
+    target = Target(
+        agent.unit.name, machine.api(installation.kubeconfig), agent.node_name, request.timeout_s
+    )
+    steps = _live_steps(machine, record, installation, steps.changes)
+    restart_owed = _needs_restart(installation, steps) or _still_owed(record, target, behavior)
+    if restart_owed and request.restart:
+        if not (record and record.unfinished):  # which may be why the node is down
+            _require_ready(target)
+        steps, restart_owed = replace(steps, restart=target, swap_behavior=behavior), False
+    elif restart_owed:
+        warnings.append(f"The kubelet's settings wait for: systemctl restart {target.unit}")
+    warnings += reload_warnings(steps, target.api)
+    return InstallPlan(record, installation, steps, restart_owed, warnings)
+
+
+def locate_agent(machine: Machine, last: Installation | None, unit: str, version: str) -> Agent:
+    """An image cannot be asked for its version, so there the record's stands in."""
+    version = version or (last.k3s_version if last and not machine.live else "")
+    try:
+        return find_agent(machine, unit or (last.unit if last else ""), version)
+    except InputError:
+        raise
+    except K3sprioError:
+        if unit or not last:
+            raise
+        return find_agent(machine, "", version)  # k3s was installed again, under another name
+
+
+def _screen(findings: Iterable[Finding]) -> list[str]:
+    """Stop at any failure, and pass the warnings on."""
+    findings = list(findings)
+    if failures := [str(finding) for finding in findings if finding.level is Level.FAIL]:
+        raise K3sprioError("\n".join([*failures, "Nothing was changed."]))
+    return [str(finding) for finding in findings if finding.level is Level.WARN]
+
+
+def _installation(
+    machine: Machine, request: Request, agent: Agent, last: Installation | None
+) -> tuple[Installation, list[str]]:
+    earlier = last.swap_choice if last else SwapChoice()
+    sized = request.swap or earlier
+    kept_encryption = earlier.encrypt and sized.mode in ("auto", "file")
+    choice = SwapChoice(
+        mode=sized.mode,
+        file_bytes=sized.file_bytes,
+        encrypt=kept_encryption if request.encrypt is None else request.encrypt,
+        folder=request.swap_dir or earlier.folder,
+    )
+    layout, notes = _layout(machine, choice, last)
+    kubeconfig = request.kubeconfig or (last.kubeconfig if last else agent.kubeconfig(machine))
+    if not kubeconfig:
+        raise K3sprioError(
+            f"{agent.unit.name} runs no API server, so this box has no admin kubeconfig. "
+            "Copy one here, and name it with --kubeconfig."
+        )
+    # A box that already lets its pods swap keeps doing so, unless told otherwise.
+    present_behavior = read_kubelet_settings(machine, agent)[SWAP_BEHAVIOR].data or NO_SWAP
+    copy_dir = replace(agent, version="v1.32").managed_dir if not agent.managed_dir else None
+    installation = Installation(
+        k3sprio_version=__version__,
+        unit=agent.unit.name,
+        k3s_version=agent.version,
+        kubeconfig=kubeconfig,
+        node_name=agent.node_name,
+        swap_behavior=request.swap_behavior or (last.swap_behavior if last else present_behavior),
+        swap_choice=choice,
+        swap=layout,
+        copies=(copy_dir / COPIED_DIR / DROP_IN,) if copy_dir else (),
+    )
+    return installation, notes
+
+
+def _layout(
+    machine: Machine, choice: SwapChoice, last: Installation | None
+) -> tuple[SwapLayout, list[str]]:
+    if last and last.swap_choice == choice:
+        return last.swap, []
+    if choice.folder != SwapChoice().folder and not machine.locate(choice.folder).is_dir():
+        raise K3sprioError(f"--swap-dir: {choice.folder} is not a directory. Make it first.")
+    facts = own_swap.gather_facts(machine, choice, last.swap if last else NO_LAYOUT)
+    layout, notes = choose_layout(choice, facts)
+    if machine.live:
+        own_swap.require_tools(machine, layout)
+    if layout == NO_LAYOUT and not facts.areas:
+        notes.append("With no swap, batch pods keep their memory requests and can be preempted.")
+    bare = [a.path for a in facts.areas if not (a.is_zram or storage.is_encrypted(machine, a.path))]
+    if choice.encrypt and bare:
+        notes.append(f"{bare[0]} is swap too, and stays unencrypted. Turn it off if that matters.")
+    return layout, notes
+
+
+def _program(machine: Machine) -> tuple[Path | None, list[str]]:
+    """What the unit's /usr/local/bin/k3sprio should lead to, unless it is the program itself."""
+    if machine.root != Path("/") and not machine.live:
+        absent = f"The image has no {PROGRAM}. Install k3sprio in it, or the service cannot start."
+        return None, [] if machine.exists(PROGRAM) else [absent]
+    program = own_program()
+    exposed = f"Root will run {program}, which another user can change. Prefer ./install.sh."
+    return None if program == PROGRAM else program, [exposed] if program.stat().st_uid else []
+
+
+def _stale(record: Record | None, payload: Entries) -> Entries:
+    """What an earlier install wrote that this one does not, back as it was."""
+    originals = reversed(record.originals.items()) if record else ()
+    stale = {path: entry for path, entry in originals if path not in {*payload, PROGRAM}}
+    moved = any(path.name == DROP_IN and not affects_systemd(path) for path in stale)
+    return stale | dict.fromkeys(record.installation.copies if record and moved else ())
+
+
+def _rehearse(
+    machine: Machine, agent: Agent, wanted: Entries, installation: Installation
+) -> tuple[list[Finding], str]:
+    """Read the box as it would be afterwards. Also returns the swap behaviour that would win."""
+    texts = {path: e.content.decode(errors="replace") if e else None for path, e in wanted.items()}
+    after = replace(machine, imagined=texts)
+    ours = kubelet_dir(agent) / DROP_IN
+    agent = find_agent(after, agent.unit.name, agent.version)
+    settings = read_kubelet_settings(after, agent)
+    findings = kubelet_checks.check_ours_wins(agent, settings, ours, installation.swap_behavior)
+    return [*findings, *kubelet_checks.check_eviction(settings)], (
+        settings[SWAP_BEHAVIOR].data or NO_SWAP
+    )
+
+
+def _live_steps(
+    machine: Machine, record: Record | None, installation: Installation, changes: list[Change]
+) -> Steps:
+    layout = installation.swap
+    old_swaps = [swap for swap in record.swaps if swap != layout] if record else []
+    for old in old_swaps:
+        if reason := own_swap.why_it_must_stay(machine, old):
+            raise K3sprioError(f"The swap cannot be changed now. {reason} Try when work has ended.")
+    swap_is_right = not old_swaps and own_swap.is_on(machine, layout)
+    resuming = bool(record and record.unfinished)
+    upgraded = not record or record.installation.k3sprio_version != __version__
+    touches_service = any(c.path == PROGRAM or names.UNIT in str(c.path) for c in changes)
+    return Steps(
+        changes=changes,
+        old_swaps=old_swaps,
+        make_group=not machine.succeeds("getent", "group", names.GROUP),
+        reload=resuming or any(affects_systemd(change.path) for change in changes),
+        new_swap=NO_LAYOUT if swap_is_right else layout,
+        start_service=upgraded or resuming or touches_service or not machine.is_active(names.UNIT),
+    )
+
+
+def _needs_restart(installation: Installation, steps: Steps) -> bool:
+    # The kubelet shares out the swap that it found when it started.
+    swap_moves = bool(steps.old_swaps) or steps.new_swap != NO_LAYOUT
+    shares_move = swap_moves and installation.swap_behavior != NO_SWAP
+    return shares_move or any(map(affects_kubelet, steps.changes))
+
+
+def _still_owed(record: Record | None, target: Target, swap_behavior: str) -> bool:
+    """After --no-restart, the user may have restarted k3s themselves."""
+    if not record or not record.restart_owed:
+        return False
+    with suppress(K3sprioError):
+        live = cluster.live_kubelet_config(
+            target.api, cluster.this_node(target.api, target.node_name)
+        )
+        return bool(record.unfinished) or dig(live, SWAP_BEHAVIOR) != swap_behavior
+    return True
+
+
+def _require_ready(target: Target) -> None:
+    try:
+        node = cluster.this_node(target.api, target.node_name)
+        problem = "" if cluster.is_ready(target.api, node) else f"The node {node} is not Ready."
+    except ApiError as error:
+        problem = str(error)
+    if problem:
+        raise K3sprioError(
+            f"{problem}\nA restart of {target.unit} could not be verified, so nothing was changed. "
+            "Get it running first, or use --no-restart."
+        )

@@ -1,0 +1,101 @@
+"""Memory, swap areas and the disks under them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from k3sprio.model.quantities import KIB
+from k3sprio.setup.machine import Machine
+
+BOOT_FILES = (Path("/boot/firmware/cmdline.txt"), Path("/boot/cmdline.txt"))  # Raspberry Pi
+_BLOCK = Path("/sys/class/block")
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    point: Path
+    filesystem: str
+    device: str  # such as mmcblk0p2
+
+
+@dataclass(frozen=True, slots=True)
+class SwapArea:
+    path: Path
+    size_bytes: int | None  # None in an image, where only fstab tells of it
+    used_bytes: int = 0
+
+    @property
+    def is_zram(self) -> bool:
+        return bool(re.fullmatch(r"(/dev)?/zram\d+", str(self.path)))
+
+
+def memory_bytes(machine: Machine, name: str = "MemTotal") -> int | None:
+    match = re.search(rf"^{name}:\s*(\d+)", machine.peek("/proc/meminfo") or "", re.M)
+    return int(match[1]) * KIB if match else None
+
+
+def swap_areas(machine: Machine) -> list[SwapArea]:
+    if machine.exists("/proc/swaps"):
+        return [
+            SwapArea(Path(row[0]), int(row[2]) * KIB, int(row[3]) * KIB)
+            for row in _rows(machine, "/proc/swaps")
+            if row[2].isdigit()
+        ]
+    return [
+        SwapArea(Path(row[0]), None) for row in _rows(machine, "/etc/fstab") if row[2] == "swap"
+    ]
+
+
+def disk_bytes(areas: list[SwapArea]) -> int:
+    return sum(area.size_bytes or 0 for area in areas if not area.is_zram)
+
+
+def mount_of(machine: Machine, path: Path) -> Mount | None:
+    path = machine.resolve(path)
+    above = [mount for mount in _mounts(machine) if path.is_relative_to(mount.point)]
+    return max(reversed(above), key=lambda mount: len(mount.point.parts), default=None)
+
+
+def is_on_sd_card(machine: Machine, path: Path) -> bool:
+    if not machine.exists("/proc/self/mountinfo") and any(map(machine.exists, BOOT_FILES)):
+        return True  # an image for a Raspberry Pi, which will most likely be written to one
+    disks = (re.match(r"mmcblk\d+", device) for device in _devices_under(machine, path))
+    return any(machine.peek(_BLOCK / disk[0] / "device/type") != "MMC" for disk in disks if disk)
+
+
+def is_encrypted(machine: Machine, path: Path) -> bool:
+    uuids = (machine.peek(_BLOCK / name / "dm/uuid") for name in _devices_under(machine, path))
+    return any(uuid and uuid.startswith("CRYPT-") for uuid in uuids)
+
+
+def _devices_under(machine: Machine, path: Path) -> Iterator[str]:
+    """The block device of a path, and all that it is built on."""
+    if path.is_relative_to("/dev"):
+        rest = [machine.resolve(path).name]
+    else:
+        rest = [mount.device] if (mount := mount_of(machine, path)) else []
+    while rest:
+        yield (name := rest.pop())
+        rest += [slave.name for slave in machine.children(_BLOCK / name / "slaves")]
+        backing = machine.peek(_BLOCK / name / "loop/backing_file")
+        if backing and (mount := mount_of(machine, Path(backing))) and mount.device != name:
+            rest.append(mount.device)
+
+
+def _mounts(machine: Machine) -> Iterator[Mount]:
+    if not machine.exists("/proc/self/mountinfo"):
+        for source, point, filesystem, *_ in _rows(machine, "/etc/fstab"):
+            yield Mount(Path(point), filesystem, Path(source).name)
+    for row in _rows(machine, "/proc/self/mountinfo"):
+        filesystem, source = row[row.index("-") + 1 :][:2]
+        # The number names the device even where the source is /dev/root; btrfs has no number.
+        by_number = f"/sys/dev/block/{row[2]}"
+        device = machine.resolve(by_number if machine.exists(by_number) else source)
+        yield Mount(Path(row[4]), filesystem, device.name)
+
+
+def _rows(machine: Machine, path: str) -> Iterator[list[str]]:
+    for line in (machine.peek(path) or "").splitlines():
+        if len(words := line.split()) >= 3 and not words[0].startswith("#"):
+            yield [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), w) for w in words]

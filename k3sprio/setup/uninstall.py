@@ -1,0 +1,189 @@
+"""Putting the box back as it was. Every step can be taken again, so a cut-short run can too."""
+
+import shutil
+import signal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from k3sprio.cluster.api import Api, ApiError
+from k3sprio.cluster.pods import parse_pod
+from k3sprio.model import names
+from k3sprio.model.errors import InputError, K3sprioError
+from k3sprio.setup import cluster, kubelet_checks, own_swap, teardown
+from k3sprio.setup.agent import without_us
+from k3sprio.setup.entries import find_changes, read_entry, remove_empty_folders, save_record
+from k3sprio.setup.findings import Level
+from k3sprio.setup.machine import Machine
+from k3sprio.setup.payload import PROGRAM
+from k3sprio.setup.plan import locate_agent, require_root
+from k3sprio.setup.record import RECORD_FILE, Entries, Fallback, Record, load_record
+from k3sprio.setup.restart import Target
+from k3sprio.setup.steps import (
+    Say,
+    Steps,
+    affects_kubelet,
+    affects_systemd,
+    handling,
+    reload_warnings,
+)
+
+WITHDRAWAL = f"stop {names.UNIT}, thaw everything, remove the webhook and lift the gates"
+_ENVIRONMENTS = Path("/opt/k3sprio")  # made by install.sh
+_CERTIFICATES = "*.pem"
+
+
+@dataclass(frozen=True, slots=True)
+class UninstallPlan:
+    record: Record | None
+    steps: Steps = field(default_factory=Steps)
+    last_steps: Steps = field(default_factory=Steps)  # the command stays until it is not needed
+    deletions: list[Path] = field(default_factory=list)
+    lowered_pods: list[str] = field(default_factory=list)
+    kept_classes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def described(self) -> list[str]:
+        deletions = (f"delete {path}" for path in self.deletions)
+        return [*self.steps.described, *self.last_steps.described, *deletions]
+
+
+def plan_uninstall(
+    machine: Machine, *, purge: bool, force: bool, restart: bool, timeout_s: float
+) -> UninstallPlan:
+    require_root(machine, "uninstall")
+    record = load_record(machine)
+    deletions = _deletions(machine, record, purge=purge)
+    if not record:
+        return UninstallPlan(None, deletions=deletions)
+    wanted: Entries = dict.fromkeys(record.installation.copies)
+    wanted |= dict(reversed(record.originals.items()))
+    changes = find_changes(machine, wanted)
+    plan = UninstallPlan(
+        record,
+        Steps(changes=[change for change in changes if change.path != PROGRAM]),
+        Steps(changes=[change for change in changes if change.path == PROGRAM]),
+        deletions,
+    )
+    if not machine.live:
+        return plan
+    api = machine.api(record.installation.kubeconfig)
+    unit, hindrance = _unit_to_restart(machine, record)
+    plan, obstacles = _look_at_work(machine, api, plan, record, k3s_is_there=bool(unit))
+    if obstacles and not force:
+        raise K3sprioError("\n".join([*obstacles, "Nothing was changed. To go on anyway: --force"]))
+
+    reload = bool(record.unfinished) or any(affects_systemd(change.path) for change in changes)
+    steps = replace(plan.steps, old_swaps=record.swaps, reload=reload)
+    warnings = [*plan.warnings, *obstacles, *reload_warnings(steps, api)]
+    if unit and (record.unfinished or any(map(affects_kubelet, changes))):
+        if restart and not hindrance:
+            steps = replace(
+                steps, restart=Target(unit, api, record.installation.node_name, timeout_s)
+            )
+        else:
+            warnings.append(f"{unit} keeps our kubelet settings until it restarts. {hindrance}")
+    return replace(plan, steps=steps, warnings=[text.strip() for text in warnings])
+
+
+def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, str]:
+    """k3s's unit, if k3s is still installed, and why a restart would be unwise."""
+    try:
+        agent = without_us(machine, locate_agent(machine, record.installation, "", ""))
+        findings = list(kubelet_checks.check_files(machine, agent))
+    except InputError as error:
+        return record.installation.unit, str(error)
+    except K3sprioError:
+        return "", ""
+    unit = agent.unit.name
+    if machine.unit_state(unit)["ActiveState"] == "inactive":
+        return unit, "It is stopped now."
+    return unit, " ".join(str(finding) for finding in findings if finding.level is Level.FAIL)
+
+
+def _look_at_work(
+    machine: Machine, api: Api, plan: UninstallPlan, record: Record, *, k3s_is_there: bool
+) -> tuple[UninstallPlan, list[str]]:
+    """What stays behind in the cluster, and what speaks against uninstalling now."""
+    obstacles = []
+    try:
+        pods = [parse_pod(pod) for pod in cluster.unfinished_pods(api)]
+        classes = cluster.classes_in_use(api)
+    except ApiError as error:
+        pods, classes = [], {}
+        if k3s_is_there and not record.unfinished:  # else it may be down because of us
+            obstacles.append(f"{error}\nQueued pods would stay queued. Start k3s first.")
+    queued_bytes = sum(pod.ledger.memory_bytes for pod in pods if pod.gated)
+    if reason := own_swap.why_it_must_stay(machine, record.installation.swap, queued_bytes):
+        obstacles.append(f"{reason} Let some work end, or delete it.")
+    lowered = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
+    warnings = [
+        f"The PriorityClass {name} stays: {user} uses it." for name, user in classes.items()
+    ]
+    if lowered:
+        warnings.append(f"These pods keep lowered requests until recreated: {', '.join(lowered)}")
+    left = replace(plan, lowered_pods=lowered, kept_classes=sorted(classes), warnings=warnings)
+    return left, obstacles
+
+
+def _deletions(machine: Machine, record: Record | None, *, purge: bool) -> list[Path]:
+    state = [path for path in machine.children(names.STATE_DIR) if path != RECORD_FILE]
+    paths = [path for path in state if purge or (record and path.match(_CERTIFICATES))]
+    if not record:
+        return paths
+    link = read_entry(machine, PROGRAM)
+    if PROGRAM in record.originals and link and Path(link.link or "").is_relative_to(_ENVIRONMENTS):
+        paths.append(_ENVIRONMENTS)
+    if not machine.live:  # an image that has been booted
+        files = (swap.file for swap in record.swaps if swap.file)
+        paths += [file.parent for file in files if machine.exists(file.parent)]
+    return paths
+
+
+def uninstall(machine: Machine, plan: UninstallPlan, say: Say) -> list[str]:
+    """Returns warnings."""
+    warnings = []
+    with handling(signal.SIG_IGN, signal.SIGHUP):
+        if record := plan.record:
+            warnings = _take_down(machine, plan, record, say)
+        for path in plan.deletions:
+            say(f"delete {path}")
+            _delete(machine.locate(path, follow=False))
+        if record:
+            teardown.forget(machine, record)
+        else:
+            remove_empty_folders(machine, [names.STATE_DIR])
+    return warnings
+
+
+def _take_down(machine: Machine, plan: UninstallPlan, record: Record, say: Say) -> list[str]:
+    installation = record.installation
+    unfinished = record.unfinished or Fallback(installation=installation, files={})
+    try:
+        save_record(
+            machine, record.model_copy(update={"unfinished": unfinished, "restart_owed": True})
+        )
+    except OSError:
+        say("go on without updating the record")  # a full disk may be why the swap has to go
+    left = not machine.live or teardown.withdraw(machine, installation, say)
+    try:
+        plan.steps.take(machine, say)
+    except K3sprioError as error:
+        raise K3sprioError(f"{error}\nRun `k3sprio uninstall` again to finish.") from None
+    if not left:
+        api = machine.api(installation.kubeconfig)
+        left = teardown.leave_cluster(api, installation.node_name, say)
+    plan.last_steps.take(machine, say)
+    if left:
+        return []
+    return [
+        "The API server was not reached. If the cluster is still in use, run `kubectl delete "
+        f"mutatingwebhookconfiguration {names.WEBHOOK_CONFIGURATION}`, and recreate queued pods."
+    ]
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,239 @@
+"""Installing and uninstalling on a box that runs: order, restarts, rollback, interruptions."""
+
+import itertools
+
+import pytest
+
+from k3sprio.setup import entries, steps
+from tests.fast.setup.boxes import (
+    CONFIG,
+    OURS,
+    SWAP_FILE,
+    SWAPS_HEAD,
+    UNIT,
+    PowerCut,
+    contents,
+    lay_out,
+    pod,
+)
+
+RESTART = "systemctl restart --no-block k3s.service"
+RELOAD = "systemctl daemon-reload"
+START = "systemctl restart k3sprio.service"
+
+
+def in_order(log, *wanted):
+    rest = iter(log)
+    return all(any(text in line for line in rest) for text in wanted)
+
+
+@pytest.fixture
+def installed(box, k3sprio):
+    world = box()
+    world.as_found = contents(world.root)
+    assert k3sprio("install", "--yes").code == 0
+    world.log.clear()
+    return world
+
+
+def test_the_service_starts_only_once_the_node_is_back(box, k3sprio):
+    world = box()
+    assert k3sprio("install", "--yes", "--json").json["warnings"] == []
+    assert in_order(world.log, "groupadd", RELOAD, "swap create", RESTART, START)
+
+
+def test_a_second_run_writes_and_reloads_nothing(installed, k3sprio):
+    before = contents(installed.root)
+    assert not k3sprio("install", "--yes", "--json").json["changed"]
+    assert (installed.log, contents(installed.root)) == ([], before)
+
+
+def test_systemd_is_reloaded_only_if_a_unit_changed(installed, k3sprio):
+    k3sprio("install", "--yes", "--swap-behavior", "LimitedSwap")
+    assert RESTART in installed.log
+    assert RELOAD not in installed.log
+
+
+def test_an_upgrade_restarts_the_service_and_not_k3s(installed, k3sprio, monkeypatch):
+    monkeypatch.setattr("k3sprio.setup.plan.__version__", "9.0")
+    assert k3sprio("install", "--yes", "--json").json["changed"]
+    assert installed.log == [START]
+
+
+def test_gpu_pods_are_named_before_a_reload(box, k3sprio):
+    box(pods=[pod("train", runtimeClassName="nvidia"), pod("web")])
+    assert "GPU from running containers: work/train." in k3sprio("install", "--dry-run").out
+
+
+def test_a_restart_left_out_is_made_up_for(box, k3sprio):
+    world = box()
+    assert k3sprio("install", "--yes", "--no-restart", "--json").json["restart_needed"]
+    assert RESTART not in world.log
+    assert not k3sprio("install", "--yes", "--no-restart", "--json").json["changed"]
+    assert k3sprio("install", "--yes", "--json").json["changed"]
+    assert RESTART in world.log
+
+
+def test_a_restart_made_by_hand_is_not_made_again(box, k3sprio):
+    world = box()
+    k3sprio("install", "--yes", "--no-restart")
+    world.run(tuple(RESTART.split()), None)
+    assert not k3sprio("install", "--yes", "--json").json["changed"]
+
+
+@pytest.mark.parametrize(
+    ("files", "facts", "message"),
+    [
+        ({}, {"is_root": False}, "needs root"),
+        ({}, {"api_is_up": False}, "--no-restart"),
+        ({}, {"failing": ("cryptsetup",)}, "apt-get install cryptsetup-bin"),
+        ({UNIT: None}, {}, "k3s is not installed"),
+        ({"/run/systemd/system/.keep": None}, {}, "systemd does not run"),
+        ({"/sys/fs/cgroup/cgroup.controllers": None}, {}, "systemd.unified_cgroup_hierarchy=1"),
+    ],
+)
+def test_refusals_come_before_any_change(box, k3sprio, files, facts, message):
+    world = box(files, **facts)
+    lay_out(world.root, {"/run/.keep": ""})
+    as_found = contents(world.root)
+    done = k3sprio("install", "--yes", "--encrypt-swap")
+    assert (done.code, message in done.err) == (1, True)
+    assert (world.log, contents(world.root)) == ([], as_found)
+
+
+def test_a_kubelet_that_fails_is_rolled_back(box, k3sprio):
+    world = box(rejects_our_config=True)
+    as_found = contents(world.root)
+    done = k3sprio("install", "--yes")
+    assert (done.code, "It was rolled back" in done.err) == (1, True)
+    assert contents(world.root) == as_found
+    assert in_order(world.log, RESTART, "swap remove", RELOAD, RESTART, "groupdel")
+    assert START not in world.log
+
+
+def test_a_node_that_stays_silent_is_rolled_back_in_time(box, k3sprio, monkeypatch):
+    world = box()
+    get = world.get
+    silent = {"spec": {"renewTime": "long ago"}}
+    monkeypatch.setattr(
+        world,
+        "get",
+        lambda path, **_: silent if "leases" in path and world.path(OURS).exists() else get(path),
+    )
+    done = k3sprio("install", "--yes", "--timeout", "90s")
+    assert "did not come back within 1m30s" in done.err
+    assert "It was rolled back" in done.err
+
+
+def test_a_failure_before_the_restart_leaves_k3s_running(box, k3sprio):
+    world = box(failing=("create",))
+    as_found = contents(world.root)
+    assert "It was rolled back" in k3sprio("install", "--yes").err
+    assert (RESTART in world.log, contents(world.root)) == (False, as_found)
+
+
+def test_k3s_is_brought_back_even_if_swap_will_not_come_off(box, k3sprio):
+    world = box(rejects_our_config=True, failing=("remove",))
+    assert "The rollback failed too" in k3sprio("install", "--yes").err
+    assert world.log.count(RESTART) == 2
+    assert not world.path(OURS).exists()
+
+
+def test_a_failed_change_goes_back_to_the_earlier_install(installed, k3sprio):
+    before = contents(installed.root)
+    installed.failing = ("daemon-reload",)
+    k3sprio("install", "--yes", "--swap", "file:1Gi", "--swap-behavior", "LimitedSwap")
+    assert "NoSwap" in installed.path(OURS).read_text()
+    installed.failing = ()
+    assert k3sprio("install", "--yes", "--swap", "auto", "--swap-behavior", "NoSwap").code == 0
+    assert contents(installed.root) == before
+
+
+def test_ctrl_c_rolls_back(box, k3sprio, monkeypatch):
+    world = box()
+    as_found = contents(world.root)
+    monkeypatch.setattr(steps.own_swap, "turn_on", lambda *_, **__: _raise(KeyboardInterrupt))
+    assert "interrupted" in k3sprio("install", "--yes").err
+    assert contents(world.root) == as_found
+
+
+def _raise(error):
+    raise error
+
+
+def cut_power_at(number, world, monkeypatch):
+    """Just before the write or command of this number."""
+    count, write, run = itertools.count(), entries.write_entry, world._obey
+
+    def guarded(function):
+        return lambda *a, **k: _raise(PowerCut) if next(count) == number else function(*a, **k)
+
+    for module in (entries, steps):
+        monkeypatch.setattr(module, "write_entry", guarded(write))
+    monkeypatch.setattr(world, "_obey", guarded(run))
+
+
+@pytest.mark.parametrize("then", ["install", "uninstall"])
+@pytest.mark.parametrize("during", ["install", "uninstall"])
+def test_a_power_cut_at_any_step_can_be_finished_or_undone(box, k3sprio, monkeypatch, during, then):
+    world = box()
+    as_found = contents(world.root)
+    k3sprio("install", "--yes")
+    complete = contents(world.root)
+    for number in itertools.count():
+        k3sprio("install" if during == "uninstall" else "uninstall", "--yes")
+        with monkeypatch.context() as patch:
+            cut_power_at(number, world, patch)
+            try:
+                k3sprio(during, "--yes")
+                break
+            except PowerCut:
+                pass
+        assert k3sprio(then, "--yes").code == 0
+        assert contents(world.root) == (complete if then == "install" else as_found), number
+        assert bool(world.live_config["memorySwap"]) == (then == "install"), number
+        assert (SWAP_FILE in world.path("/proc/swaps").read_text()) == (then == "install"), number
+    assert number > 15
+
+
+def test_uninstall_frees_the_pods_before_it_takes_swap_away(installed, k3sprio):
+    installed.pods = [pod("queued", gated=True, priorityClassName="k3sprio-batch")]
+    assert k3sprio("uninstall", "--yes", "--json").json["kept_classes"] == ["k3sprio-batch"]
+    assert in_order(
+        installed.log,
+        "stop k3sprio.service",
+        "stop k3sprio-lift-gates",
+        "thaw",
+        "DELETE mutatingwebhookconfigurations",
+        "pods/queued",
+        "DELETE priorityclasses/k3sprio-priority",
+        "swap remove",
+        RESTART,
+    )
+    assert "DELETE priorityclasses/k3sprio-batch" not in installed.log
+    assert contents(installed.root) == installed.as_found
+
+
+@pytest.mark.parametrize("obstacle", ["swapped", "queued", "no api"])
+def test_uninstall_refuses_without_force(installed, k3sprio, obstacle):
+    if obstacle == "swapped":
+        lay_out(installed.root, {"/proc/swaps": f"{SWAPS_HEAD}{SWAP_FILE} file 4194304 3000000 0"})
+    installed.pods = [pod("big", gated=True, memory="3Gi")] if obstacle == "queued" else []
+    installed.api_is_up = obstacle != "no api"
+    done = k3sprio("uninstall", "--yes")
+    assert (done.code, "--force" in done.err, installed.log) == (1, True, [])
+    assert k3sprio("uninstall", "--yes", "--force", "--no-restart").code == 0
+    assert contents(installed.root) == installed.as_found
+
+
+def test_swap_in_use_is_not_changed_under_the_pods(installed, k3sprio):
+    lay_out(installed.root, {"/proc/swaps": f"{SWAPS_HEAD}{SWAP_FILE} file 4194304 3000000 0"})
+    assert "will not fit" in k3sprio("install", "--yes", "--swap", "zram").err
+
+
+@pytest.mark.parametrize("mistake", ["kubelet-arg: failSwapOn=false", "a: ["])
+def test_uninstall_does_not_restart_k3s_into_a_broken_config(installed, k3sprio, mistake):
+    installed.path(CONFIG).write_text(mistake)
+    done = k3sprio("uninstall", "--yes")
+    assert (done.code, RESTART in installed.log) == (0, False)
+    assert f"{CONFIG}:" in done.out

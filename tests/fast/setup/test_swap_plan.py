@@ -1,0 +1,78 @@
+"""Which swap each kind of box gets."""
+
+from pathlib import Path
+
+import pytest
+
+from k3sprio.model.quantities import GIB
+from tests.fast.setup.boxes import SWAPS_HEAD
+
+NO_ZSWAP = {"/sys/module/zswap/parameters/enabled": None}
+SD_CARD = {
+    "/proc/self/mountinfo": "25 1 179:2 / / rw - ext4 /dev/root rw\n"
+    "26 25 259:1 / /mnt/fast\\040disk rw - xfs /dev/nvme0n1p1 rw\n",
+    "/sys/dev/block/179:2": Path("../../class/block/mmcblk0p2"),
+    "/sys/class/block/mmcblk0p2/partition": "2",
+    "/sys/class/block/mmcblk0/device/type": "SD",
+    "/mnt/fast disk/.keep": "",
+}
+
+
+def swaps(*rows):
+    return {"/proc/swaps": SWAPS_HEAD + "".join(f"{n} file {mib << 10} 0 -2\n" for n, mib in rows)}
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "file_mib", "zram_mib", "zswap_percent"),
+    [
+        ({}, [], 4096, 0, 10),
+        (NO_ZSWAP, [], 4096, 512, 0),
+        (swaps(("/swap.img", 2048)), [], 0, 0, 0),
+        (swaps(("/var/swap", 512)), [], 3584, 0, 10),
+        (swaps(("/dev/zram0", 4096)), [], 4096, 0, 0),
+        (swaps(("/dev/zram0", 1024)), ["--swap", "zram"], 0, 0, 0),
+        (swaps(("/swap.img", 100)), ["--swap", "existing"], 0, 0, 0),
+        (swaps(("/swap.img", 8192)), ["--encrypt-swap"], 4096, 0, 10),
+        ({}, ["--swap", "zram"], 0, 1024, 0),
+        ({}, ["--swap", "File:8 GiB"], 8192, 0, 10),
+        ({}, ["--swap", "none"], 0, 0, 0),
+        (SD_CARD, [], 0, 1024, 0),
+        (SD_CARD, ["--swap", "file:1Gi"], 1024, 0, 10),
+        (SD_CARD, ["--swap-dir", "/mnt/fast disk"], 4096, 0, 10),
+        (SD_CARD | {"/sys/class/block/mmcblk0/device/type": "MMC"}, [], 4096, 0, 10),
+        ({"/proc/self/mountinfo": "25 1 0:30 / / rw - zfs tank rw"}, [], 0, 1024, 0),
+    ],
+)
+def test_layout(box, k3sprio, files, flags, file_mib, zram_mib, zswap_percent):
+    box(files)
+    swap = k3sprio("install", "--dry-run", "--json", *flags).json["swap"]
+    assert (swap["file_mib"], swap["zram_mib"], swap["zswap_percent"]) == (
+        file_mib,
+        zram_mib,
+        zswap_percent,
+    )
+
+
+def test_an_sd_card_is_told_how_to_opt_in(box, k3sprio):
+    box(SD_CARD)
+    assert "opt in with --swap file:SIZE" in k3sprio("install", "--dry-run").out
+
+
+def test_a_tight_disk_gets_a_smaller_file(box, k3sprio):
+    box(free_bytes=21 * GIB)
+    assert k3sprio("install", "--dry-run", "--json").json["swap"]["file_mib"] == 1024
+
+
+@pytest.mark.parametrize("flags", [[], ["--swap", "file:3Gi"]])
+def test_a_full_disk_is_refused(box, k3sprio, flags):
+    box(free_bytes=12 * GIB)
+    assert "Not enough disk space" in k3sprio("install", "--yes", *flags).err
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"/boot/firmware/cmdline.txt": "quiet"}, {"/etc/fstab": "# swap\nUUID=1 none swap sw 0 0"}],
+)
+def test_an_image_for_a_pi_or_with_swap_of_its_own_gets_no_file(image, k3sprio, files):
+    flags = "--k3s-version", "1.34", "--dry-run", "--json"
+    assert k3sprio("install", "--root", image(files), *flags).json["swap"]["file"] is None

@@ -1,0 +1,130 @@
+"""The installer's whole round on a stock k3s box. The tests run in order, on one box."""
+
+import json
+
+import pytest
+
+from tests.lab.harness import pods, wait_for
+from tests.lab.k3s_standin import PROGRAM, TOKEN, Box
+
+DROP_INS = "/etc/rancher/k3s/config.yaml.d"
+SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
+
+
+@pytest.fixture(scope="module")
+def box(any_lab):
+    # After a bare flag, k3s would drop an argument of ours.
+    box = Box(any_lab).with_k3s(config="kubelet-arg:\n  - serialize-image-pulls\n").with_package()
+    box.as_found = box.files()
+    return box
+
+
+def test_broken_input_is_refused_before_anything_changes(box):
+    unprivileged = box.k3sprio("install --yes", program=f"runuser -u nobody -- {PROGRAM}")
+    too_large = box.k3sprio("install --yes --swap file:100Gi")
+    box.lab.put(f"{DROP_INS}/a.yaml", f"debug: true\ntoken={TOKEN}\n")
+    bad_yaml = box.k3sprio("install --yes")
+    box.lab.run(f"rm -r {DROP_INS}")
+
+    assert "needs root" in unprivileged.stderr
+    assert "Not enough disk space" in too_large.stderr
+    assert f"{DROP_INS}/a.yaml:2" in bad_yaml.stderr
+    assert {done.returncode for done in (unprivileged, too_large, bad_yaml)} == {1}
+    assert box.files() == box.as_found
+
+
+def test_install_and_again(box):
+    first = box.report("install --yes")
+    assert first["changed"]
+    assert not first["warnings"]
+    assert box.wait_for_kubelet()["memorySwap"] == {"swapBehavior": "NoSwap"}
+
+    installed = box.files(), box.lab.run("systemctl show -p InvocationID k3s k3sprio")
+    assert not box.report("install --yes", program="k3sprio")["changed"]
+    assert (box.files(), box.lab.run("systemctl show -p InvocationID k3s k3sprio")) == installed
+
+
+def test_after_a_reboot_batch_has_swap_before_it_fills_memory(box):
+    # Over its limit from the start, it lives only if it is granted swap in time.
+    worker = pods.worker(mib=150, requests={"cpu": "500m"}, limits={"memory": "80Mi"})
+    manifest = pods.batch("early", worker, annotations={"k3sprio.io/swap": "400Mi"})
+    manifest["spec"] |= {"restartPolicy": "Always", "priorityClassName": "k3sprio-batch"}
+    box.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+
+    def swapped():
+        sizes = box.lab.run("cat /sys/fs/cgroup/kubepods.slice/*/memory.swap.current").split()
+        return max(map(int, sizes)) > 60 << 20
+
+    def restarts():
+        return box.get("pod", "early")["status"]["containerStatuses"][0]["restartCount"]
+
+    wait_for(swapped, 90, "the pod to swap", poll_s=1)
+    box.lab.reboot(wait_for_node=False)
+    config = box.wait_for_kubelet()
+    wait_for(swapped, 180, "the pod to swap again", poll_s=1)
+
+    assert wait_for(restarts, 60, "the reboot to be counted") == 1
+    assert box.lab.oom_kills() == 0
+    assert (config["failSwapOn"], config["memorySwap"]) == (False, {"swapBehavior": "NoSwap"})
+    sizes = box.swaps()
+    assert sizes.pop(SWAP_FILE) == 2048
+    assert [name.rstrip("0123456789") for name in sizes] == ["/dev/zram"]
+
+
+def test_doctor_finds_only_the_unencrypted_swap(box):
+    checks = box.report("doctor")["checks"]
+    assert [check["name"] for check in checks if check["level"] != "pass"] == ["swap-encryption"]
+    said = json.dumps(checks)
+    assert "swapBehavior is NoSwap, from /var/lib/rancher/k3s/agent/etc/kubelet.conf.d/90-" in said
+    assert "default/early main: 400Mi (granted by k3sprio)" in said
+    assert {"webhook", "protection", "pods"} <= {check["name"] for check in checks}
+
+
+def test_selftest_passes_and_cleans_up(box):
+    promises = box.report("selftest")["promises"]
+    assert [each["kept"] for promise in promises for each in promise["evidence"]] == [True] * 10
+    assert "k3sprio-selftest" not in box.kubectl("get", "namespaces") + box.lab.run("ls /run")
+
+
+def test_uninstall_refuses_while_a_pod_lives_on_swap(box):
+    refused = box.k3sprio("uninstall --yes")
+    box.kubectl("delete", "pod", "early")
+    assert refused.returncode == 1
+    assert "--force" in refused.stderr
+    assert SWAP_FILE in box.swaps()
+
+
+def test_uninstall_puts_everything_back(box):
+    def phase(name):
+        return box.get("pod", name)["status"]["phase"]
+
+    def submit(name, **spec):
+        manifest = pods.batch(name, pods.worker(requests={"cpu": "1200m"}), **spec)
+        box.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+
+    submit("frozen", priorityClassName="k3sprio-batch")
+    wait_for(lambda: phase("frozen") == "Running", 60, "the first pod")
+    submit("queued")
+    assert box.k3sprio("pause frozen").returncode == 0
+    frozen = "grep -rl --include=cgroup.freeze 1 /sys/fs/cgroup/kubepods.slice || :"
+    wait_for(lambda: box.lab.run(frozen), 30, "the pause")
+    assert box.get("pod", "queued")["spec"]["schedulingGates"]
+
+    report = box.report("uninstall --yes", program="k3sprio")
+
+    assert report["lowered_pods"] == ["default/frozen", "default/queued"]
+    assert report["kept_classes"] == ["k3sprio-batch"]
+    classes = box.kubectl("get", "priorityclasses")
+    assert "k3sprio-batch" in classes
+    assert "k3sprio-priority" not in classes
+    assert box.get("mutatingwebhookconfigurations")["items"] == []
+    wait_for(lambda: phase("queued") == "Running", 60, "the queued pod")
+    assert not box.lab.run(frozen)
+    assert box.files() == box.as_found
+    assert box.swaps() == {}
+    assert box.wait_for_kubelet()["memorySwap"] == {}
+    assert not box.lab.run("systemctl list-units --no-legend 'k3sprio*'")
+    assert box.lab.run("cat /sys/fs/cgroup/system.slice/k3s.service/memory.swap.max") == "max"
+    kept = box.lab.run("ls /var/lib/k3sprio").split()
+    assert "history.db" in kept
+    assert all(name.startswith("history.db") for name in kept)

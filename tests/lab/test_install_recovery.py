@@ -1,0 +1,82 @@
+"""Installs that go wrong, on a k3s old enough to configure its kubelet by flags alone."""
+
+import subprocess
+
+import pytest
+
+from tests.lab.harness import wait_for
+from tests.lab.harness.settings import Variant
+from tests.lab.k3s_standin import PROGRAM, Box
+
+UNIT = "k3s-edge"
+USERS_DROP_IN = "/etc/rancher/k3s/config.yaml.d/50-gates.yaml"
+ENCRYPTED = "install --yes --swap file:512Mi --encrypt-swap --swap-behavior LimitedSwap"
+
+
+@pytest.fixture(scope="module")
+def box(any_lab):
+    box = Box(any_lab, Variant(kubernetes="1.30.3"))
+    return box.with_k3s(UNIT, ["--kubelet-arg", "max-pods=77"]).with_package()
+
+
+def test_a_kubelet_that_fails_on_the_new_config_is_rolled_back(box):
+    # With this gate off, the kubelet refuses any swapBehavior.
+    box.lab.put(USERS_DROP_IN, "kubelet-arg: feature-gates=NodeSwap=false\n")
+    as_found = box.files()
+
+    done = box.k3sprio("install --yes")
+
+    assert done.returncode == 1
+    assert "keeps failing" in done.stderr
+    assert "It was rolled back" in done.stderr
+    assert "swapBehavior cannot be set" in box.lab.run(f"journalctl -u {UNIT} -g swapBehavior")
+    assert box.files() == as_found
+    assert box.swaps() == {}
+    assert box.wait_for_kubelet()["memorySwap"] == {}
+    assert box.lab.attempt("ls /var/lib/k3sprio").returncode
+    box.lab.run(f"rm {USERS_DROP_IN}")
+
+
+def test_an_install_cut_by_a_power_failure_can_be_finished(box):
+    box.as_found = box.files()
+    box.lab.run("sync")
+    with box.lab.spawn(f"{PROGRAM} {ENCRYPTED}", stderr=subprocess.PIPE, text=True) as running:
+        # The kubelet's files are written by now, and the service's are not.
+        assert any("system.slice.d" in line for line in running.stderr)
+        box.lab.power_cut(wait_for_node=False)
+        running.kill()
+    box.wait_for_kubelet()
+    assert '"unfinished": {' in box.lab.run("cat /var/lib/k3sprio/install.json")
+
+    assert box.report("install --yes", program="k3sprio")["swap"]["encrypted"]
+
+    config = box.wait_for_kubelet()
+    assert (config["memorySwap"], config["maxPods"]) == ({"swapBehavior": "LimitedSwap"}, 77)
+
+
+def test_encrypted_swap_comes_back_after_a_reboot_with_a_new_key(box):
+    def first_block():
+        direct = "dd if=/var/lib/k3sprio-swap/swapfile iflag=direct bs=4k count=1 status=none"
+        return box.lab.run(f"{direct} | od -An -v -tx1 | tr -d ' \\n'")
+
+    before = first_block()
+    box.lab.reboot(wait_for_node=False)
+
+    assert box.wait_for_kubelet()["memorySwap"] == {"swapBehavior": "LimitedSwap"}
+    assert box.swaps()[box.lab.run("readlink -f /dev/mapper/k3sprio-swap")] == 512
+    assert "aes-xts-plain64" in box.lab.run("cryptsetup status k3sprio-swap")
+    after = first_block()
+    assert b"SWAPSPACE2".hex() not in after
+    assert after[-64:] != before[-64:]  # the same signature, under another key
+    wait_for(lambda: box.lab.run("systemctl is-active k3sprio"), 60, "the service")
+
+
+def test_k3s_can_be_uninstalled_first(box):
+    box.lab.run(f"k3s-uninstall.sh {UNIT}")
+    assert box.lab.attempt("ls /usr/local/bin/k3s").returncode
+
+    box.report("uninstall --yes --purge", program="k3sprio")
+
+    assert box.files() <= box.as_found
+    assert box.swaps() == {}
+    assert not box.lab.run("losetup; ls /dev/mapper /var/lib | grep k3sprio || :")
