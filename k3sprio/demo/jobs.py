@@ -40,7 +40,7 @@ class Job:
         )
         self._process = psutil.Process(self._child.pid)
         if (greeting := self._next_line()) != "ready":
-            self.end()
+            self.close()
             raise K3sprioError(f"The demo's process {name} did not start: {greeting}")
 
     @property
@@ -89,7 +89,7 @@ class Job:
     def answer(self) -> int | None:
         return int(self._next_line()) if self._child.wait() == 0 else None
 
-    def end(self) -> None:
+    def close(self) -> None:
         with self._child:
             self._child.kill()
 

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from k3sprio.history.records import Row
 from k3sprio.model.workloads import Json
 
-NOISY_BELOW_PERCENT = 85
+CALM = 0.9
+BAR_CELLS = 16
 CANNOT_SHOW = (
     "Swap: on a node, paused work's memory moves to swap. That needs root.",
     "The scheduler: batch pods give up their requests, so that none is preempted.",
@@ -21,6 +22,11 @@ class Speed:
     numbers_per_s: int
     cpu_percent: int  # of the core
     batch_cpu_percent: int
+
+    @property
+    def share(self) -> float:
+        """Of the CPU time that the demo's processes had. Other programs do not change it."""
+        return self.cpu_percent / max(1, self.cpu_percent + self.batch_cpu_percent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +55,7 @@ class Results:
 
     @property
     def failures(self) -> list[str]:
-        """Judged by the share of CPU time, which other programs on the core do not change."""
-        gained = _share(self.with_k3sprio) > 1.5 * _share(self.without_k3sprio)
+        gained = self.with_k3sprio.share > 1.5 * self.without_k3sprio.share
         return [
             *(f"{job.name} did not give the right answer" for job in self.batch if not job.correct),
             *(f"{job.name} was never paused" for job in self.batch if not job.paused_s),
@@ -59,9 +64,11 @@ class Results:
 
     @property
     def noisy(self) -> bool:
-        """Whether other programs took enough of the core to distort the speeds."""
+        """Whether other programs took part of the core, or the core's own speed changed."""
         speeds = self.alone, self.without_k3sprio, self.with_k3sprio
-        return any(s.cpu_percent + s.batch_cpu_percent < NOISY_BELOW_PERCENT for s in speeds)
+        whole_core = [s.numbers_per_s / max(1, s.cpu_percent) for s in speeds]
+        had = [(s.cpu_percent + s.batch_cpu_percent) / 100 for s in speeds]
+        return min(had) < CALM or min(whole_core) < CALM * max(whole_core)
 
     def percent_of_alone(self, speed: Speed) -> int:
         return round(100 * speed.numbers_per_s / max(1, self.alone.numbers_per_s))
@@ -88,16 +95,15 @@ class Results:
             "beside batch, without k3sprio": self.without_k3sprio,
             "beside batch, with k3sprio": self.with_k3sprio,
         }
-        lines = ["Priority work: numbers tested per second"]
+        lines = [f"{'Priority work':32}{'numbers/s':>10}{'speed':>7}{'CPU share':>11}"]
         for name, speed in speeds.items():
-            percent = self.percent_of_alone(speed)
-            bar = "#" * min(24, round(percent / 5))
-            lines.append(f"  {name:30}{speed.numbers_per_s:>10,} {percent:4}%  {bar}")
+            figures = f"{speed.numbers_per_s:>10,}{self.percent_of_alone(speed):>6}%"
+            bar = "#" * round(speed.share * BAR_CELLS)
+            lines.append(f"  {name:30}{figures}{speed.share:>11.0%}  {bar}")
         if self.noisy:
-            taken = ", ".join(f"{_others_percent(speed)}%" for speed in speeds.values())
-            shares = ", ".join(f"{_share(speed):.0%}" for speed in speeds.values())
-            lines.append(f"  These speeds are rough: other programs took {taken} of the core.")
-            lines.append(f"  Of the CPU time that was left, the priority work had {shares}.")
+            lines.append(
+                "  The speeds are rough, as this machine was busy. The CPU shares are not."
+            )
         lines += ["", "Batch work: primes counted, and checked with a sieve"]
         lines += [_batch_line(job) for job in self.batch]
         lines += ["", "What this demo cannot show", *(f"  {limit}" for limit in CANNOT_SHOW), ""]
@@ -106,14 +112,6 @@ class Results:
         return "\n".join(
             [*lines, f"Nothing was killed, and no work was lost ({self.duration_s:.0f} s)."]
         )
-
-
-def _share(speed: Speed) -> float:
-    return speed.cpu_percent / max(1, speed.cpu_percent + speed.batch_cpu_percent)
-
-
-def _others_percent(speed: Speed) -> int:
-    return max(0, 100 - speed.cpu_percent - speed.batch_cpu_percent)
 
 
 def _batch_line(job: BatchResult) -> str:

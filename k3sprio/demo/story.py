@@ -84,8 +84,8 @@ class Story:
             alone = self._run_urgent(_workload("urgent-alone"))
 
             self._say("Three long batch jobs start on the same core. Each counts primes.")
-            self._start_batch(size=max(1, round(alone.numbers_per_s * BATCH_CPU_S / 1e4)) * 10_000)
-            self._watch(2.5, until=lambda: self._batch_is_past(25))
+            self._start_batch(_batch_size(alone))
+            self._watch(MEASURE_S * 2 / 3, until=lambda: self._batch_is_past(25))
 
             self._say(
                 "Without k3sprio: the urgent job comes back with no priority label, "
@@ -121,7 +121,7 @@ class Story:
 
     def _start(self, workload: Workload, numbers: range) -> Job:
         job = Job(workload.name, numbers, self._cpu, self._stage.directory)
-        self._running.callback(job.end)
+        self._running.callback(job.close)
         self._stage.place(workload, job)
         return job
 
@@ -141,7 +141,7 @@ class Story:
         self._watch(MEASURE_S, until)
         elapsed_s, numbers, cpu_s, batch_s = (b - a for a, b in zip(first, sample(), strict=True))
         self._stage.remove(workload)
-        job.end()
+        job.close()
         return Speed(*(round(n / elapsed_s) for n in (numbers, cpu_s * 100, batch_s * 100)))
 
     def _watch(self, longest_s: float, until: Callable[[], bool] = bool) -> None:
@@ -177,6 +177,12 @@ def _workload(
         requests=requests,
         ledger=requests,
     )
+
+
+def _batch_size(alone: Speed) -> int:
+    """Smaller on a busy core, to end in time, but not so small that a lull would finish it."""
+    whole_core_per_s = alone.numbers_per_s * 100 / max(1, alone.cpu_percent)
+    return max(10_000, int(round(max(alone.numbers_per_s, whole_core_per_s / 4) * BATCH_CPU_S, -4)))
 
 
 def _result(stillness: _Stillness) -> BatchResult:

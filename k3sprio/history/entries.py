@@ -1,43 +1,62 @@
 """Pages of entries. A page is found by index from the row before it, never by offset."""
 
 import json
-import re
 from typing import Any, cast
 
 from sqlite_utils import Database
 
+from k3sprio.history import search
 from k3sprio.history.moments import iso_time
 from k3sprio.history.records import Filter, Row
 from k3sprio.history.schema import storable
 
-MOST_SEARCH_WORDS = 16
+SCANNED_PAGES = 20  # how far a search looks before it turns to the index
+_WAYS = {True: ("<", "DESC"), False: (">", "ASC")}
+_FOUND_BY_INDEX = (
+    "(SELECT rowid AS found_id FROM entries_fts WHERE entries_fts MATCH :words) "
+    "CROSS JOIN entries ON id = found_id"
+)
 _COLUMNS = ", ".join("at AS time" if key == "time" else key for key in Row.__annotations__)
 
 
 def page(db: Database, wanted: Filter, limit: int, past: Row | None, *, newest: bool) -> list[Row]:
     """Up to `limit` rows that lie beyond `past`, going back in time if `newest`."""
-    beyond, direction = ("<", "DESC") if newest else (">", "ASC")
+    if search.words_of(wanted.search):  # the search index knows only the order of recording
+        edge_id = last_id(db) + 1 if newest else 0
+        return recorded(db, wanted, limit, past["id"] if past else edge_id, newest=newest)
+    beyond, direction = _WAYS[newest]
     conditions, values = _conditions(db, wanted)
-    if "words" in values:  # the search index knows only the order of recording
-        order = f"entries_fts.rowid {direction}"
-        keyset = f"entries_fts.rowid {beyond} :id"
-    else:
-        order = f"at {direction}, id {direction}"
-        keyset = f"at {beyond}= :at AND (at {beyond} :at OR +id {beyond} :id)"
     if past:
         # Given two bounds on one side, SQLite may start from the farther.
         redundant = "at <= :until" if newest else "at >= :since"
-        conditions = [f"+{c}" if c == redundant else c for c in conditions] + [keyset]
+        conditions = [f"+{each}" if each == redundant else each for each in conditions]
+        conditions.append(f"at {beyond}= :at AND (at {beyond} :at OR +id {beyond} :id)")
         values |= {"at": past["at"], "id": past["id"]}
-    return _select(db, conditions, values, order, limit)
+    return _select(db, "entries", conditions, values, f"at {direction}, id {direction}", limit)
 
 
-def recorded_after(db: Database, wanted: Filter, after_id: int, limit: int) -> list[Row]:
-    """In the order of recording, which a clock that is set back does not upset."""
+def recorded(db: Database, wanted: Filter, limit: int, past_id: int, *, newest: bool) -> list[Row]:
+    """As `page`, but in the order of recording, which a clock that is set back does not upset."""
+    beyond, direction = _WAYS[newest]
     conditions, values = _conditions(db, wanted)
-    key = "entries_fts.rowid" if "words" in values else "id"
     conditions = [f"+{condition.removeprefix('+')}" for condition in conditions]
-    return _select(db, [*conditions, f"{key} > :id"], values | {"id": after_id}, key, limit)
+
+    def select(source: str, key: str, *more: str) -> list[Row]:
+        where = [*conditions, f"{key} {beyond} :id", *more]
+        return _select(db, source, where, values | {"id": past_id}, f"{key} {direction}", limit)
+
+    if not (words := search.words_of(wanted.search)):
+        return select("entries", "id")
+    reach = limit * SCANNED_PAGES
+    nearby = f"id >= {past_id - reach}" if newest else f"id <= {past_id + reach}"
+    if len(rows := select("entries", "id", nearby, search.scan_condition(db, words))) == limit:
+        return rows
+    values["words"] = search.index_query(words)
+    return select(_FOUND_BY_INDEX, "found_id")
+
+
+def last_id(db: Database) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM entries").fetchone()[0])
 
 
 def pod_conditions(db: Database, wanted: Filter) -> tuple[list[str], dict[str, Any]]:
@@ -67,21 +86,13 @@ def _conditions(db: Database, wanted: Filter) -> tuple[list[str], dict[str, Any]
     conditions += ["at >= :since"] if wanted.since_at is not None else []
     conditions += ["at <= :until"] if wanted.until_at is not None else []
     values |= {"since": wanted.since_at, "until": wanted.until_at}
-    if words := re.findall(r"[^\W_]+", wanted.search)[:MOST_SEARCH_WORDS]:
-        values["words"] = " AND ".join(f'"{word}"*' for word in words)
     return conditions, values
 
 
 def _select(
-    db: Database, conditions: list[str], values: dict[str, Any], order: str, limit: int
+    db: Database, source: str, conditions: list[str], values: dict[str, Any], order: str, limit: int
 ) -> list[Row]:
-    source, where = "entries", " AND ".join(conditions) or "1"
-    if "words" in values:
-        # The subquery hides the index's columns, which have the same names as the table's.
-        source = (
-            "(SELECT rowid FROM entries_fts WHERE entries_fts MATCH :words) AS entries_fts "
-            "CROSS JOIN entries ON id = entries_fts.rowid"
-        )
+    where = " AND ".join(conditions) or "1"
     rows = db.query(
         f"SELECT {_COLUMNS} FROM {source} WHERE {where} ORDER BY {order} LIMIT :limit",
         values | {"limit": limit},

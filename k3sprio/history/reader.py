@@ -63,8 +63,7 @@ class History:
 
     def last_id(self) -> int:
         """Changes whenever something is recorded."""
-        query = "SELECT coalesce(max(id), 0) FROM entries"
-        return self._ask(lambda db: int(db.execute(query).fetchone()[0]))
+        return self._ask(entries.last_id)
 
     def episodes(self, wanted: Filter = EVERYTHING, limit: int = 50) -> list[Episode]:
         """Newest first. A pod matches as the priority workload, or as one that was held back."""
@@ -84,7 +83,7 @@ class History:
         return self._ask(lambda db: entries.page(db, wanted, PAGE_ROWS, row, newest=False))
 
     def _recorded_after(self, wanted: Filter, after_id: int) -> list[Row]:
-        return self._ask(lambda db: entries.recorded_after(db, wanted, after_id, PAGE_ROWS))
+        return self._ask(lambda db: entries.recorded(db, wanted, PAGE_ROWS, after_id, newest=False))
 
     def _ask(self, question: Callable[[Database], _Answer]) -> _Answer:
         try:

@@ -70,7 +70,7 @@ class Filter:
     actions: tuple[str, ...] = ()
     since_at: float | None = None
     until_at: float | None = None
-    search: str = ""  # words, each of which must begin a word of the entry
+    search: str = ""  # words that must all be in the entry; their ends may be left off
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,9 +36,11 @@ class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "#workloads"
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(index + 1), f"view({index})", show=False) for index in range(4)),
+        # Over a slow link, keys come in bursts. Those that move the focus act before the next is
+        # read, or the q of /queue would quit.
+        *(Binding(str(n + 1), f"view({n})", show=False, priority=True) for n in range(4)),
+        Binding("slash", "filter", "Filter", priority=True),
         Binding("R", "release", "Release"),
-        Binding("slash", "filter", "Filter"),
         Binding("escape", "clear_filter", show=False),
         Binding("t", "switch_theme", show=False),
         Binding("question_mark", "help", "Help"),
@@ -89,10 +91,18 @@ class Dashboard(App[None]):
         self.set_interval(POLL_S, self._poll_view)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("view", "filter"):
+            return not self.screen.is_modal
         return action != "release" or self.source.may_act
 
     def action_view(self, index: int) -> None:
-        self._tabs.active = f"tab-{index + 1}"
+        self.view = self.views[index]
+        with self._tabs.prevent(Tabs.TabActivated):
+            self._tabs.active = f"tab-{index + 1}"
+        self._switcher.current = self.view.id
+        self.view.redraw()
+        self._poll_view()
+        self._focus_view()
 
     def action_release(self) -> None:
         ask_to_release(self, self.source)
@@ -100,7 +110,7 @@ class Dashboard(App[None]):
     def action_filter(self) -> None:
         self._filter.value = self.view.needle
         self._filter.display = True
-        self._filter.focus()
+        self.screen.set_focus(self._filter)
 
     def action_clear_filter(self) -> None:
         if self.view.needle:
@@ -115,11 +125,7 @@ class Dashboard(App[None]):
         self.push_screen(Details("Keys", HELP))
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
-        self.view = self.views[int(str(event.tab.id).removeprefix("tab-")) - 1]
-        self._switcher.current = self.view.id
-        self.view.redraw()
-        self._poll_view()
-        self._focus_view()
+        self.action_view(int(str(event.tab.id).removeprefix("tab-")) - 1)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self._filter.display and event.value.strip() != self.view.needle:
@@ -133,7 +139,8 @@ class Dashboard(App[None]):
 
     def _focus_view(self) -> None:
         self._filter.display = False
-        self.view.query(Table).first().focus()
+        for table in self.view.query(Table)[:1]:  # none is left as the app closes
+            table.screen.set_focus(table)
 
     def _poll_view(self) -> None:
         if not self.view.reading:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from k3sprio.history.moments import local_time
 from k3sprio.history.records import Row, title_of
 from k3sprio.model.journal import SELF, Verb
 from k3sprio.model.quantities import human_bytes
@@ -16,10 +17,6 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys((Verb.PAUSE, Verb.SWAP_OUT), Tone.PAUSED),
     **dict.fromkeys((Verb.KILLED, Verb.EVICT, Verb.RESTART, Verb.PROBLEM), Tone.BAD),
 }
-
-
-def local_time(at: float, form: str = "%m-%d %H:%M:%S") -> str:
-    return time.strftime(form, time.localtime(at))
 
 
 def entry_columns(rows: Sequence[Row], width: int) -> list[Column[Row]]:

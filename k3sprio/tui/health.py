@@ -9,10 +9,10 @@ from textual.binding import Binding, BindingType
 
 from k3sprio.control.text import workload_title
 from k3sprio.health.status import HealthStatus
+from k3sprio.history.moments import local_time
 from k3sprio.model.status import Status
 from k3sprio.setup.findings import Finding, Level
 from k3sprio.tui.dialogs import Details
-from k3sprio.tui.entries import local_time
 from k3sprio.tui.source import Source
 from k3sprio.tui.spans import Line, Tone, matches, span
 from k3sprio.tui.table import Column, Table, width_left
@@ -122,6 +122,9 @@ class Health(View):
             self.redraw()
             self.read(self.source.examine, keep)
 
+    def on_table_moved(self) -> None:
+        self.redraw()
+
     def on_table_chosen(self) -> None:
         if check := (self.doctor if self.doctor.has_focus else self.node).selected:
             finding = check.finding
@@ -141,7 +144,8 @@ class Health(View):
         table.show(shown, when_empty=self.why_empty(otherwise))
         levels = [check.finding.level for check in checks]
         counts = [f"{levels.count(level)} {level}" for level in _TONES if level in levels]
-        table.label(self.heading(" · ".join([name, *counts])))
+        message = str(table.selected.finding) if table.selected else ""
+        table.label(self.heading(" · ".join([name, *counts])), message)
 
 
 def _key(check: Check) -> tuple[str, str, str]:

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from itertools import groupby
 
+from k3sprio.history.moments import local_time
 from k3sprio.history.records import Lane, SpanState
-from k3sprio.tui.entries import local_time
 from k3sprio.tui.spans import Line, Span, Tone
 
 _MINUTE_S, _HOUR_S, _DAY_S = 60, 3600, 86400

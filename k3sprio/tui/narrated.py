@@ -72,8 +72,9 @@ def _verdict(results: Results) -> Line:
     without, with_it = map(
         results.percent_of_alone, (results.without_k3sprio, results.with_k3sprio)
     )
+    rough = " (roughly: this machine is busy)" if results.noisy else ""
     text = (
         f"The urgent job ran at {without}% of its full speed without k3sprio, and at {with_it}% "
-        "with it. Every batch job was paused, and then found the right answer."
+        f"with it{rough}. Every batch job was paused, then found the right answer."
     )
     return [(text, Tone.GOOD)]

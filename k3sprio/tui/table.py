@@ -82,6 +82,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self._columns: Sequence[Column[Row]] = ()
         self._when_empty: Sequence[Line] = ()
         self._index = 0
+        self._moved = False
         self._labels = "", ""
         self._painted: list[Line] = []
 
@@ -101,7 +102,8 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self, rows: Sequence[Row], *, when_empty: Sequence[Line] = (), stay_on_top: bool = False
     ) -> None:
         before, index = self.selected, self._index
-        in_sight = 0 <= index - self.scroll_offset.y < self.page_rows
+        # Until someone moves the selection, the top of the table matters more than it does.
+        in_sight = self._moved and 0 <= index - self.scroll_offset.y < self.page_rows
         if before is not None and (index or not stay_on_top):
             key = self._key_of(before)
             index = next((i for i, row in enumerate(rows) if self._key_of(row) == key), index)
@@ -118,6 +120,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             )
 
     def action_move(self, rows: int) -> None:
+        self._moved = True
         self._select(self._index + rows, reveal=True)
         self.post_message(self.Moved())
 
@@ -148,7 +151,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self._repaint()
 
     def on_resize(self) -> None:
-        self._select(self._index, reveal=True)
+        self._select(self._index, reveal=self._moved)
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)

@@ -7,12 +7,12 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from k3sprio.history.moments import local_time
 from k3sprio.history.records import Lane, SpanState, Timeline
 from k3sprio.model.quantities import duration_text
 from k3sprio.tui import lanes
 from k3sprio.tui.actions import explain
 from k3sprio.tui.canvas import Canvas
-from k3sprio.tui.entries import local_time
 from k3sprio.tui.lanes import SPANS_S, Period
 from k3sprio.tui.source import Source
 from k3sprio.tui.spans import ROLE_TONES, Line, Tone, matches, name_line

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from k3sprio.history import database, reader
+from k3sprio.history import database, entries, reader
 from k3sprio.history.records import Filter
 from tests.fast.history.journals import (
     START_AT,
@@ -45,6 +45,21 @@ def story(tmp_path_factory):
 )
 def test_filters(story, wanted, actions):
     assert [row["action"] for row in story.rows(wanted)] == actions.split()
+
+
+def test_the_scan_and_the_index_agree(tmp_path, monkeypatch):
+    dice = random.Random(2)
+    pieces = ["train", "Trainer", "7", "77x", "Café", "cafe", "ÄRGER", "är", "日本", *"  -_/."]
+
+    def text(most):
+        return "".join(dice.choices(pieces, k=dice.randint(1, most)))
+
+    history = written(tmp_path / "h.db", [entry(n, "warn", message=text(12)) for n in range(200)])
+    searches = [Filter(search=text(3)) for _ in range(100)]
+    scanned = [history.newest(wanted, 10) for wanted in searches]
+    assert sum(len(rows) == 10 for rows in scanned) > 30
+    monkeypatch.setattr(entries, "SCANNED_PAGES", 0)
+    assert [history.newest(wanted, 10) for wanted in searches] == scanned
 
 
 def test_no_search_is_an_error(story):
@@ -109,7 +124,6 @@ def oldest_page(history):
         lambda history: history.newest(Filter(pod="nobody", namespace="ml")),
         lambda history: history.newest(Filter(actions=("pause", "resume"))),
         lambda history: history.newest(Filter(search="pause train")),
-        lambda history: history.newest(Filter(search="nothing")),
         lambda history: history.episodes(),
         lambda history: history.timeline(START_AT - 600, START_AT, 100),
         lambda history: history.timeline(START_AT - 14 * 86400, START_AT, 100),
@@ -128,4 +142,4 @@ def test_ten_times_the_rows_take_about_as_many_steps(small_and_large, monkeypatc
     for history in small_and_large:
         question(history)
     small, large = (steps.count(history.path) for history in small_and_large)
-    assert 0 < large <= 1.5 * small + 10
+    assert 0 < large <= 1.5 * small

@@ -25,7 +25,8 @@ CREATE INDEX entries_by_namespace ON entries (namespace, at);
 CREATE INDEX entries_by_action ON entries (action, at);
 CREATE VIRTUAL TABLE entries_fts USING fts5 (
         action, reason, message, namespace, name, actor,
-        content="entries", content_rowid="id", detail=none, columnsize=0
+        content="entries", content_rowid="id", detail=none, columnsize=0,
+        tokenize="unicode61 remove_diacritics 0"
     );
 CREATE TRIGGER entries_added AFTER INSERT ON entries BEGIN
         INSERT INTO entries_fts (rowid, action, reason, message, namespace, name, actor)

@@ -1,0 +1,38 @@
+import asyncio
+import inspect
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from k3sprio.tui import app
+from tests.fast.tui.rig import Rig, busy_node
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    asyncio.run(test(*(pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters)))
+    return True
+
+
+@pytest.fixture(autouse=True)
+def _plain_and_quick(monkeypatch):
+    monkeypatch.setattr(app, "POLL_S", 0.2)
+    for name in ("NO_COLOR", "COLORFGBG", "SUDO_USER"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def empty_rig():
+    # Not tmp_path, which is too long for a socket.
+    with tempfile.TemporaryDirectory() as directory, Rig(Path(directory)) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(empty_rig):
+    empty_rig.place(busy_node())
+    return empty_rig

@@ -1,0 +1,30 @@
+import psutil
+
+from k3sprio.demo import story
+from k3sprio.demo.stage import open_stage
+from k3sprio.tui import narrated
+from tests.fast.tui.rig import dashboard
+
+
+async def test_the_story_is_told_above_the_dashboard_which_then_closes(monkeypatch):
+    for name, value in {"MEASURE_S": 0.5, "STARTUP_S": 2, "BATCH_CPU_S": 1}.items():
+        monkeypatch.setattr(story, name, value)
+    monkeypatch.setattr(narrated, "LINGER_S", 0.1)
+    with open_stage() as stage:
+        app = narrated.NarratedDashboard(stage)
+        async with dashboard(app) as operator:
+            await operator.sees("Demo · step 4 of 6", "urgent has priority; batch: 3 paused")
+            await operator.until(lambda: app.return_code is not None)
+    assert [job.correct for job in app.results.batch] == [True] * 3
+
+
+async def test_quitting_early_ends_the_story_and_its_processes():
+    before = set(psutil.Process().children())
+    with open_stage() as stage:
+        app = narrated.NarratedDashboard(stage)
+        async with dashboard(app) as operator:
+            await operator.sees("urgent-alone")
+            await operator.press("q")
+        app.story.interrupt()
+    assert app.results is None
+    assert set(psutil.Process().children()) <= before
