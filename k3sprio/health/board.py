@@ -145,7 +145,7 @@ class Board:
 
     def _take_permanent(self, finding: Finding, name: str) -> None:
         old, first = self._conditions.by_type.get(name), name in self._conditions.unchecked
-        new = self._conditions.take(finding)
+        new = self._conditions.take(finding, time.time())
         if new or first:
             self._changed()
         if not new:

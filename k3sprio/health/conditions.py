@@ -59,11 +59,13 @@ class Conditions:
                 self.by_type[name] = self._healthy(name, now_at)
         return [c for c in before.values() if c.type not in self._declared and c.status != FALSE]
 
-    def take(self, finding: Finding) -> Condition | None:
+    def take(self, finding: Finding, now_at: float) -> Condition | None:
         """Returns the condition, if it has changed."""
         name, monitor = finding.rule.condition, finding.monitor
         if name is None or name not in self._declared:
             return None
+        if (lifetime_s := self._lifetimes_s.get(name)) and finding.at + lifetime_s <= now_at:
+            return None  # the lookback is longer than the lifetime
         self.unchecked.discard(name)
         old = self.by_type.setdefault(name, self._healthy(name, finding.at))
         new = self._healthy(name, old.since_at if finding.status == old.status else finding.at)

@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from k3sprio.cluster.api import MERGE_PATCH, Api
+from k3sprio.cluster.api import MERGE_PATCH, Api, ApiError
 from k3sprio.health.advice import SINGLE_NODE_WARNING
 from k3sprio.health.drainer import Drainer, listed
 from k3sprio.health.nodes import Cordon, Drain, NodeView, cordon_patch, parse_node
 from k3sprio.health.ports import Announce, Engine, News
 from k3sprio.health.remedies import Step, Verdict, next_step
+from k3sprio.model.errors import K3sprioError
 from k3sprio.model.health_config import DrainConfig, RemedyAction
 from k3sprio.model.journal import Verb
 
 ROUND_S = 5.0
+_CONFLICTS = 5
 _GOOD_NEWS = ("UncordonSucceeded", "DrainSucceeded", "DrainCancelled")
 
 
@@ -43,9 +45,19 @@ class Cordoner:
             self._give_up_s = None
         if not step.changes(seen) and not (step.evict and time.monotonic() >= self._next_round_s):
             return seen
-        node = self._fresh(seen)
+        for _ in range(_CONFLICTS):
+            try:
+                return self._act(self._fresh(seen), config)
+            except ApiError as error:
+                if error.status != 409:  # the node changed under us, so decide again
+                    raise
+        return seen
+
+    def _act(self, node: NodeView, config: DrainConfig) -> NodeView:
         while (step := self._step(node, config)).changes(node):
             node = self._apply(node, step)
+            if step.changes(node):
+                raise K3sprioError("The API server did not keep a cordon as it was written.")
         return self._round(node, step.cordon, config) if step.evict and step.cordon else node
 
     def _step(self, node: NodeView, config: DrainConfig) -> Step:

@@ -71,7 +71,7 @@ class Monitor:
     @property
     def key(self) -> str:
         """Stock files share sources, and one file may hold several monitors."""
-        return f"{self.file} {self.source}"
+        return f"{self.file} {self.plugin} {self.source}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ CORDON_ANNOTATION = names.PREFIX + "cordon"
 LAST_DRAIN_ANNOTATION = names.PREFIX + "last-drain"
 FOREIGN = "node"  # the source of a condition that something else wrote
 _VERSION = 1
+_LATEST_AT = 2**37  # within the years that `datetime` holds
 
 
 class Drain(Word):
@@ -88,7 +89,7 @@ def _parse_cordon(text: str) -> Cordon | None:
     try:
         stored = json.loads(text)
         conditions, ours, overridden, drain, at = (stored[item.name] for item in fields(Cordon))
-        if stored["version"] != _VERSION or not 0 <= at < 2**40:
+        if stored["version"] != _VERSION or not 0 <= at < _LATEST_AT:
             return None
         return Cordon(
             tuple(map(str, conditions)), ours is True, overridden is True, Drain(drain), at
@@ -106,7 +107,9 @@ def parse_time(text: str | None) -> float:
 
 
 def time_text(at: float) -> str:
-    return datetime.fromtimestamp(max(0, at), timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(min(max(0, at), _LATEST_AT), timezone.utc).strftime(
+        "%Y-%m-%dT%H:%M:%SZ"
+    )
 
 
 def conditions_patch(node: NodeView, conditions: Mapping[str, Condition], now_at: float) -> Json:

@@ -20,6 +20,7 @@ from k3sprio.health.monitors import (
     ScriptMonitor,
     ScriptRule,
 )
+from k3sprio.health.patterns import encode
 from k3sprio.health.scripts import ScriptError, check_script, find_script
 from k3sprio.model.errors import did_you_mean, quoted
 from k3sprio.model.health_config import CONDITION_TYPE
@@ -104,7 +105,8 @@ def _conditions(top: Fields) -> tuple[Healthy, ...]:
         elif name and name in declared:
             fields.warn("type", f"{name} is declared twice", "Remove one.")
         reason = _name(fields, "reason", "DiskIsFine") if fields.has("reason") else f"No{name}"
-        declared.setdefault(name, Healthy(name, reason, fields.get("message", "")))
+        message = encode(fields.get("message", "")).decode()
+        declared.setdefault(name, Healthy(name, reason, message))
         if fields.get("status", "False") != "False":
             fields.warn("status", "a condition always starts as False", "Remove this key.")
         fields.warn_of_unread_keys()

@@ -4,19 +4,19 @@ import logging
 import time
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 
 from k3sprio.cluster.api import STRATEGIC_PATCH, Api, ApiError
+from k3sprio.cluster.events import post_event
 from k3sprio.health.conditions import Condition
-from k3sprio.health.nodes import NodeView, conditions_patch, parse_node, time_text
+from k3sprio.health.nodes import NodeView, conditions_patch, parse_node
 from k3sprio.health.ports import News
-from k3sprio.model.workloads import Json
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 300.0
 _REPAIR_S = 30.0  # so that a second detector with the same condition starts no write storm
 _MAX_WAITING_EVENTS = 100
-_MAX_EVENT_LENGTH = 1024
 
 
 class Publisher:
@@ -52,12 +52,13 @@ class Publisher:
 
     def post_events(self, node_name: str) -> None:
         """Raises ApiError, and keeps the event, if it may go through later."""
+        # `kubectl describe node` looks for events whose UID is the node's name.
+        node = {"kind": "Node", "name": node_name, "uid": node_name}
+        post = partial(post_event, self._api, node)
         for _ in range(len(self._events)):
             at, news = self._events.popleft()
             try:
-                self._api.request(
-                    "POST", "/api/v1/namespaces/default/events", _event(node_name, news, at)
-                )
+                post(news.reason, news.message, at, warning=news.warning, source=news.source)
             except ApiError as error:
                 if error.passing:
                     self._events.appendleft((at, news))
@@ -67,18 +68,3 @@ class Publisher:
 
 def _essence(conditions: Mapping[str, Condition]) -> dict[str, tuple[str, ...]]:
     return {name: (item.status, item.reason, item.message) for name, item in conditions.items()}
-
-
-def _event(node_name: str, news: News, at: float) -> Json:
-    return {
-        "metadata": {"generateName": f"{node_name[:200]}-"},
-        # `kubectl describe node` looks for events whose UID is the node's name.
-        "involvedObject": {"kind": "Node", "name": node_name, "uid": node_name},
-        "type": "Warning" if news.warning else "Normal",
-        "reason": news.reason,
-        "message": news.message[:_MAX_EVENT_LENGTH],
-        "source": {"component": news.source, "host": node_name},
-        "firstTimestamp": time_text(at),
-        "lastTimestamp": time_text(at),
-        "count": 1,
-    }

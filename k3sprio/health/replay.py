@@ -69,7 +69,9 @@ def replay(monitors: Sequence[LogMonitor], text: str, now_at: float) -> list[Rep
         for number, message in _messages(monitor, entries, now_at):
             for match in matcher.feed(Line(now_at, message)):
                 rule = match.rule
-                changed = conditions.take(Finding(monitor, rule, TRUE, match.message, now_at))
+                changed = conditions.take(
+                    Finding(monitor, rule, TRUE, match.message, now_at), now_at
+                )
                 found.append(
                     Replayed(
                         number,

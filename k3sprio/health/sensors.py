@@ -11,6 +11,7 @@ from inotify_simple import INotify, flags
 
 from k3sprio.health.builtin import K3S_RESTARTING, MEMORY_STALLED, SWAP_LOW, TOO_HOT
 from k3sprio.health.monitors import Rule
+from k3sprio.host.swap import read_swap
 from k3sprio.model.config import Config
 
 PERIOD_S = 15.0
@@ -110,9 +111,8 @@ class Sensors:
         return sum(now_s - at_s < _RESTART_WINDOW_MINUTES * 60 for at_s in self._starts_s)
 
     def _swap_percent(self) -> float:
-        sizes = dict(re.findall(r"Swap(\w+): +(\d+)", (self._root / "proc/meminfo").read_text()))
-        total, free = int(sizes.get("Total", 0)), int(sizes.get("Free", 0))
-        return 100 * (total - free) / total if total else 0
+        swap = read_swap(str(self._root / "proc"))
+        return 100 * swap.used_bytes / swap.total_bytes if swap.total_bytes else 0
 
     def _stall_percent(self) -> float | None:
         text = (self._root / "proc/pressure/memory").read_text()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from k3sprio.cluster.api import Api, ApiError
+from k3sprio.cluster.api import Api
 from k3sprio.health import describe
 from k3sprio.health.advice import SINGLE_NODE_WARNING, advise_on_config
 from k3sprio.health.board import Board
@@ -215,16 +215,15 @@ class Health:
             worker.wait(_DRAIN_TICK_S if draining else self._publisher.seconds_to_heartbeat())
 
     def _write(self, node: NodeView) -> None:
-        node = self._publisher.write_conditions(node, self._board.sight().conditions)
-        self._learn(node)
+        """An admission policy that refuses one kind of write must not hold up the others."""
         try:
-            self._learn(self._cordoner.advance(node, self._config.health.drain))
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            self._writer.wake()  # the node changed under us, so decide again
+            node = self._publisher.write_conditions(node, self._board.sight().conditions)
+            self._learn(node)
         finally:
-            self._publisher.post_events(node.name)
+            try:
+                self._learn(self._cordoner.advance(node, self._config.health.drain))
+            finally:
+                self._publisher.post_events(node.name)
 
     def _learn(self, node: NodeView) -> None:
         """From the answer to a write, unless the watch is ahead of that."""

@@ -24,7 +24,7 @@ from tests.lab.scenarios import (
 
 pytestmark = pytest.mark.core
 
-SHARE = resources("200m", "170Mi")
+SHARE = resources("100m", "170Mi")
 SMALL = resources("10m", "16Mi")
 
 

@@ -180,7 +180,6 @@ class Rig:
         for folder in ("dev", "proc/pressure", "run/systemd/units", "monitors"):
             (root / folder).mkdir(parents=True)
         self.monitors = root / "monitors"
-        save(root, "SwapTotal: 1000 kB\nSwapFree: 1000 kB\n", "proc/meminfo")
         os.mkfifo(root / "dev/kmsg")
         self._kmsg = os.open(root / "dev/kmsg", os.O_RDWR)
 

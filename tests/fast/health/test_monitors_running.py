@@ -111,11 +111,18 @@ def test_a_damaged_memory_is_ignored(rig, stored):
 
 
 def test_a_condition_expires(rig):
-    rig.start(expire={"*": "300ms", "FilesystemReadOnly": "never"})
+    rig.start(expire={"*": "1500ms", "FilesystemReadOnly": "never"})
     rig.log(READ_ONLY)
     rig.log(SAG)
     wait_for(lambda: rig.reasons("problem-cleared") == ["UndervoltageDetected"])
     assert rig.status()["summary"] == "Node problems: FilesystemReadOnly."
+
+
+def test_a_line_older_than_the_lifetime_sets_nothing(rig):
+    rig.log(SAG, age_s=30)
+    rig.log(OOM)
+    rig.start(expire={"Undervoltage": "20s"})
+    assert wait_for(lambda: rig.reasons("problem")) == ["OOMKilling"]
 
 
 def test_setting_the_clock_expires_nothing(rig, monkeypatch):
@@ -295,7 +302,7 @@ def test_sensors_raise_and_clear_their_conditions(rig):
         link.with_name(".#new").rename(link)
         link.unlink()
 
-    write("proc/meminfo", "SwapCached: 1 kB\nSwapTotal: 1000 kB\nSwapFree: 50 kB\n")
+    write("proc/swaps", "Filename Type Size Used Priority\n/swap file 1000 950 -2\n")
     write("proc/pressure/memory", "some avg10=0 avg60=99.0\nfull avg10=0.00 avg60=41.20\n")
     for name in ["k3sprio", "k3s"] * 5:
         start_unit(name)
@@ -303,7 +310,7 @@ def test_sensors_raise_and_clear_their_conditions(rig):
     assert "41%" in rig.wait_for_status("Thrashing", "True")["message"]
     assert "started 5 times" in rig.wait_for_status("K3sRestartLoop", "True")["message"]
 
-    write("proc/meminfo", "SwapTotal: 0 kB\nSwapFree: 0 kB\n")
+    write("proc/swaps", "Filename Type Size Used Priority\n")
     rig.wait_for_status("SwapNearlyFull", "False")
 
 

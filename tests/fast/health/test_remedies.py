@@ -81,6 +81,20 @@ def test_a_cordon_warns_on_a_single_node_and_is_undone(rig):
     assert rig.status()["notices"] == []
 
 
+def test_a_cordon_by_hand_just_before_ours_is_not_taken_for_ours(rig):
+    def get_then_cordon(path):
+        del rig.api.get
+        node = rig.api.get(path)
+        rig.api.change({"spec": {"unschedulable": True}})
+        return node
+
+    rig.api.get = get_then_cordon
+    rig.start(remedies=[on("cordon")])
+    rig.log(READ_ONLY)
+    rig.wait_for_remedy("CordonFound")
+    assert rig.note["ours"] is False
+
+
 def test_a_cordon_by_someone_else_stays(rig):
     rig.api.change({"spec": {"unschedulable": True}})
     start_drain(rig, pod("web"))
