@@ -5,7 +5,6 @@ Its typed calls are left aside: they cost 20 MiB, and its watch helper loses its
 
 import json
 import os
-import socket
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -44,15 +43,6 @@ class ApiError(K3sprioError):
 def find_kubeconfig(given: Path | None = None) -> Path:
     from_environment = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
     return given or (Path(from_environment) if from_environment else names.K3S_KUBECONFIG)
-
-
-def find_node(nodes: list[str], given: str | None = None) -> str | None:
-    """Which of the cluster's nodes this machine is."""
-    if given := given or os.environ.get("K3SPRIO_NODE_NAME"):
-        return given
-    host = socket.gethostname().lower()
-    named = (name for name in nodes if host.partition(".")[0] == name.partition(".")[0])
-    return nodes[0] if len(nodes) == 1 else next(named, None)
 
 
 class Api:

@@ -8,7 +8,7 @@ from k3sprio.model.workloads import Workload
 from k3sprio.policy.queue import fitting_unaided
 
 
-def lift_gates(api: Api, *_: object, force: bool = False) -> tuple[list[Workload], list[Workload]]:
+def lift_gates(api: Api, *, force: bool = False) -> tuple[list[Workload], list[Workload]]:
     """The pods that were let in, and those that still wait."""
     pods = [parse_pod(pod) for pod in api.items("/api/v1/pods")]
     nodes = [context.read_node(node) for node in api.items("/api/v1/nodes")]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from k3sprio.cluster.api import Api, ApiError, find_node
+from k3sprio.cluster.api import Api, ApiError
+from k3sprio.cluster.context import find_node
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.workloads import Json

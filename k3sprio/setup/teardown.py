@@ -8,9 +8,7 @@ from k3sprio.cluster.gates import lift_gates
 from k3sprio.cluster.registration import CLASSES, unregister
 from k3sprio.health.leftovers import remove_from_node
 from k3sprio.model import names
-from k3sprio.model.config import Config
 from k3sprio.model.errors import K3sprioError
-from k3sprio.model.snapshots import Swap
 from k3sprio.setup import cluster
 from k3sprio.setup.entries import remove_empty_folders, save_record
 from k3sprio.setup.machine import Machine
@@ -36,7 +34,7 @@ def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
         cluster.node_names(api)  # says nothing to a server that is not there
         say("remove the webhook, lift the gates, and remove PriorityClasses that are not in use")
         unregister(api)
-        lift_gates(api, Config(), Swap(), force=True)
+        lift_gates(api, force=True)
         in_use = cluster.classes_in_use(api)
         for name in {names.PRIORITY_CLASS, names.BATCH_CLASS} - in_use.keys():
             cluster.delete(api, f"{CLASSES}/{name}")
