@@ -93,11 +93,9 @@ class Service:
             heartbeat=lambda: systemd.notify("WATCHDOG=1"),
         )
 
-        self._features, self._systemd, self._observer = (
-            probe_features(),
-            systemd.Systemd(),
-            Observer(ROOT),
-        )
+        self._features = probe_features()
+        self._systemd = systemd.Systemd()
+        self._observer = Observer(ROOT)
         self._enforcer = Enforcer(
             ROOT, self._features, self._systemd, INTENT_FILE, engine.record, self._probe_failed
         )

@@ -35,10 +35,8 @@ def prioritize(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND.
         Client().refresh()
     except ServiceDownError as error:
         print(f"k3sprio: batch work is not held back. {error}", file=sys.stderr)
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores them, and exec would pass it on
+    # Python ignores these, and exec would pass that on.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execv(program, command)

@@ -1,6 +1,6 @@
 """What changed from one plan to the next, as journal entries. A steady box gives none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ from k3sprio.model.plans import Action, Decision, Plan, Why
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
-from k3sprio.model.workloads import Ending, Kind, Phase, Role
+from k3sprio.model.workloads import Ending, Kind, Phase, Role, Workload
 
 _VERBS = {Action.QUEUE: Verb.QUEUE, Action.THROTTLE: Verb.THROTTLE, Action.PAUSE: Verb.PAUSE}
+_CROWDED_OUT = (Reason.MEMORY_POOL, Reason.MEMORY_USAGE, Reason.NO_ROOM)
 _SWAP_NEWS_BYTES = 16 * MIB
 _SWAP_WRITTEN_EVERY_S = 600
 _WARNING_PATIENCE_S = 10  # a pod that is being adopted holds its requests for a moment
@@ -26,6 +27,7 @@ class _Told:
     action: Action = Action.NONE
     reason: Reason | None = None
     held_s: float = 0.0
+    gated: bool = False
     claims: bool = False
     starting_s: float | None = None
     started: bool = False
@@ -43,8 +45,9 @@ class Chronicle:
 
     def news(self, snapshot: Snapshot, plan: Plan) -> list[Entry]:
         # A workload that leaves a claim is still the cause of the resume that follows.
-        causes = [uid for uid, told in self._told.items() if told.claims]
-        causes = [uid for uid, each in plan.decisions.items() if each.claims] or causes
+        claims = [each for each in plan.decisions.values() if each.claims]
+        claims = claims or [told.decision for told in self._told.values() if told.claims]
+        causes = [each.workload for each in claims]
         openings: list[Entry] = []
         entries: list[Entry] = []
         for uid, decision in plan.decisions.items():
@@ -56,11 +59,11 @@ class Chronicle:
                 continue
             told = self._told.setdefault(uid, _first_sight(decision))
             told.decision = decision
-            story = _Story(told, snapshot, tuple(causes))
+            story = _Story(told, snapshot, causes)
             openings += story.claim(decision.claims)
             entries += story.progress()
         for uid in [uid for uid in self._told if uid not in plan.decisions]:
-            story = _Story(self._told.pop(uid), snapshot, tuple(causes))
+            story = _Story(self._told.pop(uid), snapshot, causes)
             openings += story.claim(False)
             entries += story.ending()
         return [*openings, *entries, *self.swap_written(snapshot)]
@@ -80,15 +83,17 @@ class Chronicle:
 def _first_sight(decision: Decision) -> _Told:
     workload = decision.workload
     restarts = sum(container.restarts for container in workload.containers)
-    return _Told(decision, ended=workload.phase is Phase.FINISHED, restarts=restarts)
+    ended = workload.phase is Phase.FINISHED
+    return _Told(decision, gated=workload.gated, ended=ended, restarts=restarts)
 
 
 class _Story:
     """One workload's news."""
 
-    def __init__(self, told: _Told, snapshot: Snapshot, causes: tuple[str, ...]) -> None:
+    def __init__(self, told: _Told, snapshot: Snapshot, causes: Sequence[Workload]) -> None:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
-        self._now_s, self._causes = snapshot.now_s, causes
+        self._now_s, self._cause = snapshot.now_s, causes[0].title if causes else ""
+        self._causes = tuple(each.uid for each in causes)
         self._usage = snapshot.box.usage.get(self._workload.uid, Usage())
         subject = Subject.of(self._workload, self._decision.treatment.role)
         self._entry = partial(Entry, snapshot.now_at, subject=subject)
@@ -143,8 +148,10 @@ class _Story:
     def _action(self) -> Iterator[Entry]:
         told, action, why = self._told, self._decision.action, self._decision.why
         held_s = self._now_s - told.held_s
-        if action is Action.NONE and told.action is Action.QUEUE:
-            yield self._because(Verb.ADMIT, why, duration_s=held_s)
+        if action is Action.NONE and told.gated:
+            told.gated = False
+            waited_s = held_s if told.action is Action.QUEUE else 0.0
+            yield self._because(Verb.ADMIT, why, duration_s=waited_s)
         if self._workload.working and not told.started:
             told.started = True
             yield self._entry(Verb.START, Reason.ROOM.value, "It is running")
@@ -155,9 +162,12 @@ class _Story:
                 Verb.RESUME, why.reason.value, message, causes=self._causes, **figures
             )
         elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
-            yield self._because(
-                _VERBS[action], why, causes=self._causes, cpu_s=self._usage.cpu_used_s
-            )
+            told.gated |= action is Action.QUEUE
+            message = str(why)
+            if why.reason in _CROWDED_OUT and self._cause:
+                message += f", beside {self._cause}"
+            figures = {"causes": self._causes, "cpu_s": self._usage.cpu_used_s}
+            yield self._entry(_VERBS[action], why.reason.value, message, **figures)
         if told.action is Action.NONE:
             told.held_s = self._now_s
         told.action, told.reason = action, why.reason
