@@ -1,0 +1,170 @@
+"""From a plan to cgroup files, and back again."""
+
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from k3sprio.host.enforcer import Enforcer
+from k3sprio.host.features import Features
+from k3sprio.host.knobs import Knobs
+from k3sprio.host.release import Knob, release_restraints
+from k3sprio.model.plans import State
+from k3sprio.model.workloads import Probe
+from k3sprio.policy.planner import plan
+from tests.fast.builders import batch, config, pod, priority, snapshot
+from tests.fast.host.trees import contents, make, place
+
+ALL_FEATURES = Features(True, True, True, True, True)
+PAUSED = batch("paused", annotations={"on-priority": "pause"})
+THROTTLED = batch("throttled", annotations={"on-priority": "throttle"})
+URGENT = priority("urgent", memory="1Gi")
+
+
+@pytest.fixture
+def box(root, tmp_path):
+    box = SimpleNamespace(intent=tmp_path / "intent.json", systemd=Mock(), entries=[])
+    box.enforcer = Enforcer(root, ALL_FEATURES, box.systemd, box.intent, box.entries.extend, Mock())
+
+    def enforce(*workloads):
+        box.enforcer.enforce(plan(snapshot(*workloads), State(), config()), config())
+
+    box.enforce = enforce
+    return box
+
+
+@pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])
+def test_a_pause_freezes_the_container_and_neither_the_pod_nor_its_sandbox(box, root, driver):
+    cgroup, container = place(PAUSED, root, driver)
+    box.enforce(PAUSED, URGENT)
+    assert [each for each in cgroup.tree() if each.read("cgroup.freeze") == "1"] == [container]
+
+
+@pytest.mark.parametrize("how", ["priority ends", "the service stops", "the service is killed"])
+def test_every_file_is_put_back(box, root, how):
+    for workload in (PAUSED, THROTTLED, URGENT):
+        place(workload, root)
+    before = contents(root)
+    box.enforce(PAUSED, THROTTLED, URGENT)
+    changed = {path.name for path, text in contents(root).items() if text != before[path]}
+    assert changed == {"cgroup.freeze", "cpu.max", "cpu.weight", "memory.low"}
+
+    if how == "priority ends":
+        box.enforce(PAUSED, THROTTLED)
+    elif how == "the service stops":
+        box.enforcer.release()
+    else:
+        assert not release_restraints(box.intent, root).failures
+
+    assert contents(root) == before
+
+
+def test_a_throttle_returns_after_a_resize_and_ends_at_the_new_limit(box, root):
+    cgroup, _ = place(THROTTLED, root)
+    box.enforce(THROTTLED, URGENT)
+    cgroup.write("cpu.max", "50000 100000")
+
+    box.enforce(THROTTLED, URGENT)
+    assert cgroup.read("cpu.max") == "2000 100000"
+    box.enforce(THROTTLED)
+    assert cgroup.read("cpu.max") == "50000 100000"
+
+
+def test_a_throttle_never_raises_a_limit(box, root):
+    cgroup, _ = place(THROTTLED, root)
+    cgroup.write("cpu.max", "1000 100000")
+    box.enforce(THROTTLED, URGENT)
+    assert cgroup.read("cpu.max") == "1000 100000"
+
+
+def test_priority_memory_is_protected_all_the_way_up(box, root):
+    _, cgroup = place(URGENT, root)
+    box.enforce(URGENT)
+    while cgroup != root:
+        assert cgroup.read_int("memory.low") == 2**30
+        cgroup = cgroup.parent
+
+
+def test_nothing_is_restrained_that_cannot_be_put_on_record(box, root):
+    _, container = place(PAUSED, root)
+    box.intent.mkdir()
+    box.enforce(PAUSED, URGENT)
+    assert container.read("cgroup.freeze") == "0"
+    assert "no new restraints" in box.enforcer.trouble
+
+
+def test_a_thaw_needs_no_record(box, root):
+    _, container = place(PAUSED, root)
+    box.enforce(PAUSED, URGENT)
+    box.intent.unlink()
+    box.intent.mkdir()
+    box.enforce(PAUSED)
+    assert container.read("cgroup.freeze") == "0"
+
+
+def test_a_steady_box_is_not_written_to(box, root, monkeypatch):
+    for workload in (PAUSED, THROTTLED, URGENT):
+        place(workload, root)
+    box.enforce(PAUSED, THROTTLED, URGENT)
+    record_inode = box.intent.stat().st_ino
+    monkeypatch.setattr(Knob, "write", write := Mock())
+    box.enforce(PAUSED, THROTTLED, URGENT)
+    write.assert_not_called()
+    assert box.intent.stat().st_ino == record_inode
+
+
+def test_a_stray_freeze_is_undone_and_recorded(box, root):
+    cgroup, _ = place(bystander := batch("bystander"), root)
+    cgroup.write("cgroup.freeze", "1")
+    box.enforce(bystander)
+    assert cgroup.read("cgroup.freeze") == "0"
+    assert [entry.reason for entry in box.entries] == ["found-frozen"]
+
+
+def test_a_probed_pod_keeps_enough_weight_to_answer(box, root):
+    cgroup, _ = place(probed := batch("probed", liveness=Probe(8080)), root)
+    cgroup.write("cpu.weight", "1")
+    box.enforce(probed)
+    assert cgroup.read("cpu.weight") == "10"
+    box.systemd.persist.assert_any_call(cgroup.name, "CPUWeight", "10")
+
+
+def test_a_container_has_its_swap_as_it_appears_and_keeps_it(box, root, eventually):
+    bursty = pod("bursty", annotations={"swap": "1Gi"})
+    make(root / "kubepods.slice")
+    box.enforce(bursty)
+    _, container = place(bursty, root)
+    for _ in range(3):
+        container.write("memory.swap.max", "0")
+        eventually(lambda: container.read_int("memory.swap.max") == 2**30)
+    property_call = (container.name, "MemorySwapMax", str(2**30))
+    eventually(lambda: property_call in [call.args for call in box.systemd.persist.call_args_list])
+
+
+def test_a_container_with_a_gpu_gets_no_systemd_property(box, root, eventually):
+    trainer = replace(batch("trainer"), exclusive=frozenset({"nvidia.com/gpu"}))
+    cgroup, container = place(trainer, root)
+    box.enforce(trainer)
+    eventually(lambda: box.systemd.persist.called)
+    assert container.read("memory.swap.max") == "max"
+    assert {call.args[0] for call in box.systemd.persist.call_args_list} == {cgroup.name}
+
+
+def test_release_thaws_every_pod_even_if_the_record_is_garbage(root, tmp_path):
+    _, container = place(PAUSED, root)
+    container.write("cgroup.freeze", "1")
+    (intent := tmp_path / "intent.json").write_text("{nonsense")
+    (failure,) = release_restraints(intent, root).failures
+    assert container.read("cgroup.freeze") == "0"
+    assert str(intent) in failure
+
+
+def test_release_leaves_a_new_cgroup_at_an_old_path_alone(root, tmp_path):
+    cgroup, intent = make(root / "backup.service"), tmp_path / "intent.json"
+    Knobs(intent).apply({Knob(cgroup, "cpu.weight"): "1"})
+    shutil.move(cgroup.path, tmp_path / "old")
+    make(cgroup).write("cpu.weight", "500")
+    release_restraints(intent, root)
+    assert cgroup.read("cpu.weight") == "500"
