@@ -144,7 +144,7 @@ class Service:
 
     def observe(self, config: Config) -> Observation:
         workloads = [*self._view.take_pods(), *find_units(config, ROOT, self._systemd.stopping)]
-        seen = self._observer.observe(workloads, config)
+        seen = self._observer.observe(workloads)
         node = seen.node
         if facts := self._view.node():
             # An API that is out of date must not make the box larger than it is.
@@ -154,6 +154,7 @@ class Service:
         return replace(seen, node=node, failed_probes=failed, notices=self._fresh_notices())
 
     def enforce(self, plan: Plan, config: Config) -> None:
+        self._observer.follow(plan, config)
         if not self._dry_run:
             self._enforcer.enforce(plan, config)
             self._writer.write(plan, single_node=not self._view.peers)

@@ -1,28 +1,41 @@
 """The `k3sprio` command."""
 
-import importlib
-import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
-import k3sprio.cli
 from k3sprio import __version__
+from k3sprio.cli import (
+    config,
+    demo,
+    doctor,
+    health,
+    history,
+    install,
+    pause,
+    plan,
+    prioritize,
+    release,
+    run,
+    status,
+    top,
+)
 from k3sprio.cli.output import print_error
 from k3sprio.model.errors import K3sprioError
 
 app = typer.Typer(
     name="k3sprio",
+    epilog="Examples:\n\nk3sprio demo\n\nk3sprio top\n\nk3sprio explain default/backup",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in pkgutil.iter_modules(k3sprio.cli.__path__):
-    if _commands := getattr(
-        importlib.import_module(f"k3sprio.cli.{_module.name}"), "commands", None
-    ):
-        app.add_typer(_commands)
+_LOOKING = (top, status, history, plan, health, demo)
+_ACTING = (pause, release, prioritize)
+_SETTING_UP = (install, doctor, config, run)
+for _module in (*_LOOKING, *_ACTING, *_SETTING_UP):
+    app.add_typer(_module.commands)
 
 
 def _print_version(wanted: bool) -> None:

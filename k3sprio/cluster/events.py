@@ -3,11 +3,11 @@
 import socket
 import uuid
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from functools import partial
 
 from k3sprio.cluster.api import Api
 from k3sprio.cluster.errands import Errands
+from k3sprio.cluster.stamps import time_text
 from k3sprio.engine.logbook import WARNING_VERBS
 from k3sprio.model.journal import SELF, Entry, Verb
 from k3sprio.model.workloads import Json, Kind
@@ -36,7 +36,7 @@ def post_event(
     warning: bool = False,
     source: str = SELF,
 ) -> None:
-    stamp = datetime.fromtimestamp(at, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    stamp = time_text(at)
     name = f"{involved['name'][:200].rstrip('.-')}.{int(at * 1e6):x}{uuid.uuid4().hex[:4]}"
     event = {
         "metadata": {"name": name},

@@ -6,6 +6,7 @@ from functools import partial
 from k3sprio.cluster.adoption import adopt
 from k3sprio.cluster.api import STRATEGIC_PATCH, Api
 from k3sprio.cluster.errands import Errands
+from k3sprio.cluster.eviction import evict
 from k3sprio.cluster.lookups import pod_path
 from k3sprio.model import names
 from k3sprio.model.journal import Entry
@@ -18,16 +19,6 @@ def lift_gate(api: Api, pod: Workload) -> None:
     gates = [{"name": names.GATE, "$patch": "delete"}]
     patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": gates}}
     api.request("PATCH", pod_path(pod), patch, content_type=STRATEGIC_PATCH)
-
-
-def evict(api: Api, pod: Workload) -> None:
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    }
-    api.request("POST", f"{pod_path(pod)}/eviction", eviction)
 
 
 class ClusterWriter:
@@ -43,7 +34,8 @@ class ClusterWriter:
             if pod.gated and decision.action is not Action.QUEUE:
                 self._errands.add(("lift", uid), partial(lift_gate, self._api, pod))
             if decision.evict:  # never tried again: by then the need may have passed
-                self._errands.add(("evict", uid), partial(evict, self._api, pod), retry=False)
+                eviction = partial(evict, self._api, pod.namespace, pod.name, uid)
+                self._errands.add(("evict", uid), eviction, retry=False)
             if single_node and uid not in self._adopted and needs_adoption(pod, decision.treatment):
                 self._adopted.add(uid)
                 swap_bytes = plan.pool.usable_swap_bytes

@@ -9,11 +9,11 @@ from k3sprio.host.grants import SWAP_MAX
 from k3sprio.host.meters import NodeMeter, Rates, measure_workload
 from k3sprio.host.release import FREEZE
 from k3sprio.model.config import Config
+from k3sprio.model.plans import Plan
 from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.status import ContainerStatus
 from k3sprio.model.workloads import Kind, Phase, Role, Workload
-from k3sprio.policy.roles import treatment_of
 
 
 class Observer:
@@ -21,23 +21,31 @@ class Observer:
         self._root, self._proc = root, proc
         self._node_meter = NodeMeter(proc)
         self._rates: dict[str, Rates] = {}
+        self._priority: set[str] = set()
+        self._trimmed: set[str] = set()
 
-    def observe(self, workloads: Iterable[Workload], config: Config) -> Observation:
+    def follow(self, plan: Plan, config: Config) -> None:
+        """Stalls cost more to measure, and matter only where the plan steers by them."""
+        treatments = {uid: each.treatment for uid, each in plan.decisions.items()}
+        self._priority = {uid for uid, each in treatments.items() if each.role is Role.PRIORITY}
+        self._trimmed = {
+            uid for uid, each in treatments.items() if config.swap.trim and each.swap_bytes
+        }
+
+    def observe(self, workloads: Iterable[Workload]) -> Observation:
         now_s = time.monotonic()
         node = self._node_meter.measure(now_s)
         seen, usage, rates = [], {}, {}
         for workload in workloads:
             uid = workload.uid
             if workload.phase is not Phase.FINISHED and (cgroup := cgroup_of(workload, self._root)):
-                treatment = treatment_of(workload, config)
-                is_priority = treatment.role is Role.PRIORITY
-                stalls = is_priority or (config.swap.trim and bool(treatment.swap_bytes))
+                stalls = uid in self._priority or uid in self._trimmed
                 rates[uid] = self._rates.get(uid) or Rates()
                 if used := measure_workload(
                     cgroup, rates[uid], now_s, stalls=stalls, proc=self._proc
                 ):
                     usage[uid] = used
-                if is_priority and _has_exited(workload, cgroup):
+                if uid in self._priority and _has_exited(workload, cgroup):
                     workload = _as_exited(workload)
             elif workload.working:  # the API's news is older than a reboot or a kill
                 workload = _as_exited(workload)

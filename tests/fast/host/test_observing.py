@@ -11,9 +11,11 @@ from k3sprio.host.oom import OomScores
 from k3sprio.host.swap import read_swap
 from k3sprio.host.units import find_units
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.plans import State
 from k3sprio.model.quantities import MIB
 from k3sprio.model.workloads import Role
-from tests.fast.builders import batch, config, priority
+from k3sprio.policy.planner import plan
+from tests.fast.builders import batch, config, priority, snapshot
 from tests.fast.host.trees import PROC, fill, make, place
 
 
@@ -72,7 +74,9 @@ def test_the_kernel_corrects_a_stale_api(root, proc):
     exited, running, rebooted = priority("exited"), priority("running"), batch("rebooted")
     place(running, root)
     fill(place(exited, root)[1].path, {"cgroup.events": "populated 0"})
-    seen = Observer(root, proc).observe([exited, running, rebooted], config())
+    observer = Observer(root, proc)
+    observer.follow(plan(snapshot(exited, running, rebooted), State(), config()), config())
+    seen = observer.observe([exited, running, rebooted])
     assert [each.name for each in seen.workloads if each.working] == ["running"]
 
 
