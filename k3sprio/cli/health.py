@@ -9,6 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.targets import complete_condition
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.model.printing import printable
@@ -17,7 +18,11 @@ from k3sprio.model.quantities import MIB
 MAX_LOG_BYTES = 64 * MIB
 
 commands = typer.Typer()
-health = typer.Typer(no_args_is_help=True, help="Node problems, and what is done about them.")
+health = typer.Typer(
+    no_args_is_help=True,
+    help="Node problems, and what is done about them.",
+    epilog="Examples:\n\nk3sprio health status\n\nk3sprio health check /etc/k3sprio/monitors.d",
+)
 commands.add_typer(health, name="health")
 
 
@@ -125,7 +130,12 @@ def status(as_json: JsonFlag = False) -> None:
 @health.command(epilog="Example: sudo k3sprio health clear FilesystemReadOnly")
 def clear(
     condition: Annotated[
-        str, typer.Argument(metavar="[CONDITION]", help="Without one, all that came from logs.")
+        str,
+        typer.Argument(
+            metavar="[CONDITION]",
+            help="Without one, all that came from logs.",
+            autocompletion=complete_condition,
+        ),
     ] = "",
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,24 +1,40 @@
-"""Naming a pod on the command line, with completion."""
+"""Naming a pod or a condition on the command line, with completion."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.status import Status
 
 COMPLETION_TIMEOUT_S = 1.0
 
 
 def complete_pod(incomplete: str) -> list[str]:
     """Both `namespace/name` and, once something is typed, the bare name."""
-    from k3sprio.control.client import Client
     from k3sprio.control.text import workload_title
 
-    names: set[str] = set()
-    with suppress(K3sprioError):  # a shell is no place for an error
-        pods = Client(timeout_s=COMPLETION_TIMEOUT_S).status()["pods"]
-        names = {*map(workload_title, pods), *(pod["name"] for pod in pods if incomplete)}
+    pods = status["pods"] if (status := _status()) else []
+    bare = (pod["name"] for pod in pods if incomplete)
+    return _offer({*map(workload_title, pods), *bare}, incomplete)
+
+
+def complete_condition(incomplete: str) -> list[str]:
+    health = status["sections"].get("health", {}) if (status := _status()) else {}
+    raised = {each["type"] for each in health.get("conditions", ()) if each["status"] == "True"}
+    return _offer(raised, incomplete)
+
+
+def _status() -> Status | None:
+    from k3sprio.control.client import Client
+
+    try:
+        return Client(timeout_s=COMPLETION_TIMEOUT_S).status()
+    except K3sprioError:  # a shell is no place for an error
+        return None
+
+
+def _offer(names: set[str], incomplete: str) -> list[str]:
     # The shell puts a candidate on the command line unquoted.
     plain = (name for name in names if all(c.isalnum() or c in "/.-_@:" for c in name))
     return sorted(name for name in plain if name.startswith(incomplete))

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from k3sprio.cluster.stamps import time_text
 from k3sprio.health.board import Sight
-from k3sprio.health.nodes import Drain, NodeView, time_text
+from k3sprio.health.nodes import Drain, NodeView
 from k3sprio.health.ports import News
 from k3sprio.health.remedies import Standing, Verdict
 from k3sprio.health.status import ConditionStatus, RemedyStatus

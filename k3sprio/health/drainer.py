@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from k3sprio.cluster.api import Api, ApiError
+from k3sprio.cluster.eviction import evict
+from k3sprio.cluster.stamps import parse_time
 from k3sprio.engine.orders import Order
-from k3sprio.health.evictions import eviction_of, why_it_stays
-from k3sprio.health.nodes import parse_time
+from k3sprio.health.evictions import grace_s, why_it_stays
 from k3sprio.health.ports import Announce, Engine, News
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.health_config import DrainConfig
@@ -90,9 +91,9 @@ class Drainer:
                 self._engine.submit(Order("resume", "drain", uid, _THAW_S))
 
     def _evict(self, title: str, pod: Json, config: DrainConfig) -> str:
-        path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(pod["metadata"])
+        namespace, name, uid = (pod["metadata"][key] for key in ("namespace", "name", "uid"))
         try:
-            self._api.request("POST", path, eviction_of(pod, config))
+            evict(self._api, namespace, name, uid, grace_s(pod, config))
         except ApiError as error:
             if not error.status:
                 raise

@@ -1,4 +1,4 @@
-"""Which pods a drain takes, by Draino's rules, and how it asks them to go."""
+"""Which pods a drain takes, by Draino's rules, and how long each has to go."""
 
 from collections.abc import Callable
 
@@ -35,16 +35,7 @@ def why_it_stays(pod: Json, config: DrainConfig, exists: Callable[[str, str], bo
     return kind if not evictable.get(kind, True) and exists(kind, owner["name"]) else ""
 
 
-def eviction_of(pod: Json, config: DrainConfig) -> Json:
-    metadata = pod["metadata"]
-    own_grace_s = pod["spec"].get("terminationGracePeriodSeconds", _DEFAULT_GRACE_S)
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]},
-        "deleteOptions": {
-            # Zero would drop the pod from the API without waiting for its processes to end.
-            "gracePeriodSeconds": max(1, int(min(own_grace_s, config.max_grace_period_s))),
-            "preconditions": {"uid": metadata["uid"]},
-        },
-    }
+def grace_s(pod: Json, config: DrainConfig) -> int:
+    own_s = pod["spec"].get("terminationGracePeriodSeconds", _DEFAULT_GRACE_S)
+    # Zero would drop the pod from the API without waiting for its processes to end.
+    return max(1, int(min(own_s, config.max_grace_period_s)))

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from datetime import datetime, timezone
 
+from k3sprio.cluster.stamps import LATEST_AT, parse_time, time_text
 from k3sprio.health.conditions import Condition
 from k3sprio.health.monitors import KUBERNETES_CONDITIONS
 from k3sprio.model import names
@@ -15,7 +15,6 @@ CORDON_ANNOTATION = names.PREFIX + "cordon"
 LAST_DRAIN_ANNOTATION = names.PREFIX + "last-drain"
 FOREIGN = "node"  # the source of a condition that something else wrote
 _VERSION = 1
-_LATEST_AT = 2**37  # within the years that `datetime` holds
 
 
 class Drain(Word):
@@ -89,27 +88,13 @@ def _parse_cordon(text: str) -> Cordon | None:
     try:
         stored = json.loads(text)
         conditions, ours, overridden, drain, at = (stored[item.name] for item in fields(Cordon))
-        if stored["version"] != _VERSION or not 0 <= at < _LATEST_AT:
+        if stored["version"] != _VERSION or not 0 <= at < LATEST_AT:
             return None
         return Cordon(
             tuple(map(str, conditions)), ours is True, overridden is True, Drain(drain), at
         )
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
-
-
-def parse_time(text: str | None) -> float:
-    """Zero if there is none."""
-    try:
-        return datetime.fromisoformat((text or "").replace("Z", "+00:00")).timestamp()
-    except (ValueError, OverflowError):
-        return 0.0
-
-
-def time_text(at: float) -> str:
-    return datetime.fromtimestamp(min(max(0, at), _LATEST_AT), timezone.utc).strftime(
-        "%Y-%m-%dT%H:%M:%SZ"
-    )
 
 
 def conditions_patch(node: NodeView, conditions: Mapping[str, Condition], now_at: float) -> Json:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from k3sprio.cluster.stamps import time_text
 from k3sprio.health.advice import advise_on_criterion
 from k3sprio.health.conditions import Condition
 from k3sprio.health.monitors import Monitor
-from k3sprio.health.nodes import Cordon, Drain, NodeView, time_text
+from k3sprio.health.nodes import Cordon, Drain, NodeView
 from k3sprio.model.health_config import UNKNOWN, Criterion, DrainConfig, Remedy, RemedyAction
 from k3sprio.model.workloads import Word
 

@@ -1,6 +1,5 @@
 """A running monitor: the threads that carry its findings to the board."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,7 +13,7 @@ from k3sprio.health.matching import Line, Matcher
 from k3sprio.health.monitors import LogMonitor, Monitor, Plugin, ScriptMonitor, ScriptRule
 from k3sprio.health.plugins import run_plugin
 from k3sprio.health.status import MonitorStatus
-from k3sprio.health.workers import Worker
+from k3sprio.health.workers import Turns, Worker
 from k3sprio.model.config import Config
 from k3sprio.model.health_config import FALSE, TRUE
 
@@ -28,7 +27,7 @@ class Runner:
         if isinstance(monitor, LogMonitor):
             jobs = [partial(self._follow, monitor, int(time.time() - monitor.lookback_s))]
         elif isinstance(monitor, ScriptMonitor):
-            turns = threading.Semaphore(monitor.concurrency)
+            turns = Turns(monitor.concurrency)
             jobs = [partial(self._invoke, monitor, rule, turns) for rule in monitor.rules]
         else:
             jobs = [partial(self._sense, config)]
@@ -66,7 +65,7 @@ class Runner:
         return logs.follow_kmsg(self._root / "dev/kmsg", start, worker)
 
     def _invoke(
-        self, monitor: ScriptMonitor, rule: ScriptRule, turns: threading.Semaphore, worker: Worker
+        self, monitor: ScriptMonitor, rule: ScriptRule, turns: Turns, worker: Worker
     ) -> None:
         next_s = 0.0
         while worker.sleep(next_s - time.monotonic()) and worker.pace():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from k3sprio.model.errors import K3sprioError
 
+TRUSTED_UIDS = {0}
 _INTERPRETER = re.compile(r"(?:ba|da|a|z|k)?sh|env|busybox|(?:python|perl|ruby|node)[\d.]*")
 _MAX_LINKS = 40
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
@@ -50,7 +51,7 @@ def check_only_root_writes(path: Path, links_left: int = _MAX_LINKS) -> None:
     """Whoever can write to a folder on the way can put another file there."""
     for step in (*reversed(path.parents), path):
         found = step.lstat()
-        if found.st_uid != 0:
+        if found.st_uid not in TRUSTED_UIDS:
             raise ScriptError(f"{step} does not belong to root", f"Run chown root {step}.")
         if stat.S_ISLNK(found.st_mode) and links_left:
             check_only_root_writes(step.parent / step.readlink(), links_left - 1)

@@ -82,3 +82,26 @@ class Worker:
                     log.warning("%s: %s", self._thread.name, self.failure, exc_info=not expected)
                 self._logged = self.failure
             self.sleep(RETRY_S)
+
+
+class Turns:
+    """A semaphore that serves in order of arrival.
+
+    Python's lets a thread that leaves take its place again at once, so a script that is always
+    due, as a hung one is, would keep the others from ever running.
+    """
+
+    def __init__(self, places: int) -> None:
+        self._changed = threading.Condition()
+        self._arrived, self._admitted = 0, places
+
+    def __enter__(self) -> None:
+        with self._changed:
+            ticket = self._arrived
+            self._arrived += 1
+            self._changed.wait_for(lambda: ticket < self._admitted)
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._admitted += 1
+            self._changed.notify_all()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from k3sprio.cli.targets import complete_pod
+from k3sprio.cli.targets import complete_condition, complete_pod
 from k3sprio.history.records import Row
 from k3sprio.model.status import Status, WorkloadStatus
 from tests.fast.history.journals import STORY, entry, subject, written
@@ -180,7 +180,7 @@ def test_follow_prints_each_entry_as_it_comes(service):
             follower.send_signal(signal.SIGTERM)
 
 
-def test_the_shell_completes_pod_names(service, k3sprio, monkeypatch):
+def test_the_shell_completes_pods_and_conditions(service, k3sprio, monkeypatch):
     service.box.add("tr$(reboot)")
     service.settle()
     monkeypatch.setenv("_K3SPRIO_COMPLETE", "complete_bash")
@@ -188,5 +188,8 @@ def test_the_shell_completes_pod_names(service, k3sprio, monkeypatch):
     monkeypatch.setenv("COMP_CWORD", "2")
     assert k3sprio().out.split() == ["train"]
     assert complete_pod("") == ["ml/train", "ml/web"]
+    conditions = [{"type": "Hot", "status": "True"}, {"type": "Hung", "status": "False"}]
+    service.engine.add_section("health", lambda: {"conditions": conditions})
+    assert complete_condition("H") == ["Hot"]
     service.stop()
     assert complete_pod("") == []

@@ -7,11 +7,9 @@ import threading
 import time
 from pathlib import Path
 
-import pytest
-
 from k3sprio.cluster.api import ApiError
+from k3sprio.cluster.stamps import time_text
 from k3sprio.health.checking import check_files
-from k3sprio.health.nodes import time_text
 from k3sprio.health.ports import News
 from k3sprio.health.service import Health
 from k3sprio.model.config import Config
@@ -19,7 +17,6 @@ from k3sprio.model.journal import Verb
 
 NODE = "/api/v1/nodes/box"
 READ_ONLY = "EXT4-fs (mmcblk0p2): Remounting filesystem read-only"
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's scripts are run")
 
 
 def wait_for(condition, timeout_s=20):
@@ -100,6 +97,7 @@ class FakeApi:
         self.pods, self.events, self.writes = {}, [], []
         self.guarded, self.refusals = set(), 0
         self.down = False
+        self.evictions = []
         self.watch = self.on_eviction = lambda _: None
         self._steps = steps
         self._lock = threading.RLock()
@@ -128,6 +126,7 @@ class FakeApi:
                 self.events.append(body)
             elif path.endswith("/eviction"):
                 self._evict(body["metadata"]["name"])
+                self.evictions.append(body)
             elif not path.startswith(NODE):
                 if path.endswith("/orphan"):
                     raise ApiError(404, "not found")

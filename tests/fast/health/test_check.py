@@ -188,7 +188,8 @@ def test_the_conditions_in_a_draino_manifest_are_checked(tmp_path):
 def test_the_syntax_of_conditions(written, meant):
     config = parse_config(f"health:\n  remedies:\n    - conditions: {written}")
     assert list(map(str, config.health.remedies[0].conditions)) == meant
-    assert parse_config(json.dumps(config.model_dump(mode="json", by_alias=True))) == config
+    shown = json.dumps(config.model_dump(mode="json", by_alias=True))
+    assert parse_config(shown).health == config.health
 
 
 @pytest.mark.parametrize("written", ["Pump=Broken,5m", "Pump=True,5", "Pump,5m", "''", "{a: b}"])

@@ -8,10 +8,10 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
+from k3sprio.cluster.stamps import time_text
 from k3sprio.control.server import ControlServer, text_of
 from k3sprio.health import board, publisher
 from k3sprio.health.builtin import TOO_HOT
-from k3sprio.health.nodes import time_text
 from k3sprio.health.sensors import Alarm, Gauge, Sensors
 from k3sprio.health.workers import Worker
 from k3sprio.model.errors import K3sprioError

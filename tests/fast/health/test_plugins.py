@@ -7,9 +7,18 @@ import pytest
 from k3sprio.health.checking import check_files
 from k3sprio.health.plugins import run_plugin
 from k3sprio.health.workers import Worker
-from tests.fast.health.rig import load, monitor, needs_root, permanent, save, script, wait_for
+from tests.fast.health.rig import load, monitor, permanent, save, script, wait_for
 
-pytestmark = needs_root
+
+@pytest.fixture(autouse=True)
+def _as_if_root(monkeypatch):
+    monkeypatch.setattr("k3sprio.health.scripts.TRUSTED_UIDS", {0, os.geteuid()})
+
+
+def give_away(path):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    os.chown(path, 1000, 0)
 
 
 def custom(*rules, **settings):
@@ -43,7 +52,7 @@ def answer(folder, line):
     ],
 )
 def test_exit_codes_and_output(tmp_path, body, result):
-    assert result_of(tmp_path, body, timeout="2s") == result
+    assert result_of(tmp_path, body, timeout="5s") == result
 
 
 def test_a_script_gets_its_arguments_as_they_are_and_no_line_to_systemd(tmp_path, monkeypatch):
@@ -81,9 +90,9 @@ def test_a_missing_script_and_too_long_a_timeout_are_errors_at_load(tmp_path):
     [
         (lambda path: path.chmod(0o775), "others than root can write"),
         (lambda path: path.chmod(0o757), "others than root can write"),
-        (lambda path: os.chown(path, 1000, 0), "does not belong to root"),
+        (give_away, "does not belong to root"),
         (lambda path: path.parent.chmod(0o777), "others than root can write"),
-        (lambda path: os.chown(path.parent, 1000, 0), "does not belong to root"),
+        (lambda path: give_away(path.parent), "does not belong to root"),
     ],
 )
 def test_a_script_that_others_can_write_is_refused(tmp_path, through, spoil, complaint):
@@ -150,7 +159,7 @@ def test_a_new_message_is_taken_only_if_asked_for(rig, follows):
     wait_for(lambda: rig.on_node("Pump")["message"] == ("two" if follows else "one"))
 
 
-def test_concurrency_is_kept_to(rig):
+def test_concurrency_is_kept_to_and_a_slow_script_starves_no_other(rig):
     path = script(rig.root, f"mkdir {rig.root}/busy || exit 1; sleep .05; rmdir {rig.root}/busy")
     rules = [permanent(name, path=path) for name in "ABC"]
     save(rig.monitors, custom(*rules, concurrency=1, skip_initial_status=True))

@@ -2,9 +2,10 @@ import time
 
 import pytest
 
-from k3sprio.health.evictions import eviction_of, why_it_stays
+from k3sprio.cluster.stamps import time_text
+from k3sprio.health.evictions import why_it_stays
 from k3sprio.health.leftovers import remove_from_node
-from k3sprio.health.nodes import Cordon, Drain, parse_node, time_text
+from k3sprio.health.nodes import Cordon, Drain, parse_node
 from k3sprio.model.health_config import DrainConfig
 from tests.fast.health.rig import READ_ONLY, pod, wait_for
 
@@ -288,7 +289,8 @@ def test_which_pods_stay(candidate, why, switch):
 
 
 @pytest.mark.parametrize(("own_s", "granted_s"), [(5, 5), (3600, 480), (0, 1)])
-def test_the_grace_period_is_capped(own_s, granted_s):
-    eviction = eviction_of(pod("a", terminationGracePeriodSeconds=own_s), DrainConfig())
+def test_the_grace_period_is_capped(rig, own_s, granted_s):
+    start_drain(rig, pod("a", terminationGracePeriodSeconds=own_s))
+    wait_for(lambda: rig.api.evictions)
     options = {"gracePeriodSeconds": granted_s, "preconditions": {"uid": "uid-a"}}
-    assert eviction["deleteOptions"] == options
+    assert [eviction["deleteOptions"] for eviction in rig.api.evictions] == [options]

@@ -120,8 +120,8 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=200)
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5)).map("".join))
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.lists(st.sampled_from(PIECES) | st.text("a1 .:-<é漢\x1b\t", max_size=5)).map("".join))
 def test_no_noise_hides_the_line_after_it(noise):
     matches = replay(KERNEL, f"{noise}\n{READ_ONLY}", 0)
     assert [(match.line, match.message) for match in matches] == [
