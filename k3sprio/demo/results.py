@@ -70,6 +70,20 @@ class Results:
         had = [(s.cpu_percent + s.batch_cpu_percent) / 100 for s in speeds]
         return min(had) < CALM or min(whole_core) < CALM * max(whole_core)
 
+    @property
+    def gain(self) -> str:
+        """On a busy machine, speeds say more about other programs than about k3sprio."""
+        runs = self.without_k3sprio, self.with_k3sprio
+        if self.noisy:
+            without, with_it = (round(100 * speed.share) for speed in runs)
+            measure = "the demo's CPU time"
+        else:
+            without, with_it = map(self.percent_of_alone, runs)
+            measure = "its full speed"
+        return (
+            f"The urgent job had {without}% of {measure} without k3sprio, and {with_it}% with it."
+        )
+
     def percent_of_alone(self, speed: Speed) -> int:
         return round(100 * speed.numbers_per_s / max(1, self.alone.numbers_per_s))
 

@@ -1,48 +1,23 @@
 """What an operator can do to a workload, with a question first where it matters."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from textual.app import App
 
-from k3sprio.control.text import explain_lines, workload_title
+from k3sprio.control.text import workload_title
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import duration_text
 from k3sprio.model.reasons import Reason
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.tui.background import in_thread, start
-from k3sprio.tui.dialogs import Confirm, Details
+from k3sprio.tui.dialogs import Confirm
 from k3sprio.tui.source import Source
-from k3sprio.tui.spans import Line, Tone, hanging, span
 
 FREE_RUN_S = 600
 _BY_HAND = (Reason.PAUSED_BY_HAND, Reason.RESUMED_BY_HAND)
 _PRICE = "Priority work may be slowed, and memory may run short."
-
-
-def explain(app: App[Any], source: Source, uid: str, name: str) -> None:
-    details = Details(name, [[("Asking the service…", Tone.QUIET)]])
-
-    async def fill() -> None:
-        try:
-            pod = await in_thread(lambda: source.service.explain(uid))
-        except K3sprioError as error:
-            details.body.show([span(str(error), Tone.BAD)])
-        else:
-            details.body.draw(partial(_explanation, pod))
-
-    app.push_screen(details)
-    start(app, fill)
-
-
-def _explanation(pod: WorkloadStatus, width: int) -> list[Line]:
-    return [
-        [span(piece, Tone.PLAIN if line.startswith(" ") else Tone.BATCH)]
-        for line in explain_lines(pod)
-        for piece in hanging(line, width)
-    ]
 
 
 def ask_to_pause(app: App[Any], source: Source, pod: WorkloadStatus) -> None:

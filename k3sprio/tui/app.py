@@ -92,7 +92,7 @@ class Dashboard(App[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("view", "filter"):
-            return not self.screen.is_modal
+            return not self.screen.is_modal and self.focused is not self._filter
         return action != "release" or self.source.may_act
 
     def action_view(self, index: int) -> None:
@@ -115,7 +115,7 @@ class Dashboard(App[None]):
     def action_clear_filter(self) -> None:
         if self.view.needle:
             self.view.set_filter("")
-        if self._filter.has_focus:
+        if self.focused is self._filter:
             self._focus_view()
 
     def action_switch_theme(self) -> None:
@@ -155,6 +155,8 @@ class Dashboard(App[None]):
             await asyncio.sleep(POLL_S)
 
     def _show_status(self, status: Status | None, trouble: str) -> None:
+        if not self.is_running:  # an answer may come while the screens are taken down
+            return
         self._badge.show(headline.badge(status, trouble, may_act=self.source.may_act))
         self._headline.show(*headline.headline(status, trouble))
         self._risk.show(*headline.risk(status))

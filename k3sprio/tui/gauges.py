@@ -17,6 +17,7 @@ SOLID, TEXTURED = "▆▆▆▁", "█▒░·"  # a mark for each part, with co
 _LEVELS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 5
 _FIGURES_WIDTH = 14
+_FULL_LEGEND_WIDTH = 88
 
 
 def cores(cpu_millis: float) -> str:
@@ -39,15 +40,10 @@ def use_lines(status: Status, marks: str, width: int) -> list[Line]:
         name = (label.ljust(_LABEL_WIDTH), Tone.PLAIN)
         if not total:
             return [name, ("none", Tone.QUIET)]
-        priority, batch = (
-            sum(pod[use] or 0 for pod in status["pods"] if pod["role"] == role)
-            for role in ("priority", "batch")
-        )
-        parts = priority, batch, max(0, amount - priority - batch)
         figures = [(show(amount), Tone.PLAIN), (f"/{show(total)}", Tone.QUIET)]
         return [
             name,
-            *bar(parts, total, bar_width, marks),
+            *bar(_by_role(status, use, amount), total, bar_width, marks),
             *fit(figures, _FIGURES_WIDTH, right=True),
         ]
 
@@ -56,25 +52,39 @@ def use_lines(status: Status, marks: str, width: int) -> list[Line]:
         gauge("CPU", "cpu_millis", used["cpu_millis"], capacity["cpu_millis"], cores),
         gauge("RAM", "memory_bytes", used["memory_bytes"], capacity["memory_bytes"], human_bytes),
         gauge("Swap", "swap_bytes", swap["used_bytes"], swap_bytes, human_bytes),
-        _legend(marks),
+        _legend(status, marks, width),
         _pool_line(status["pool"]),
     ]
 
 
-def _legend(marks: str) -> Line:
+def _by_role(status: Status, use: Use, total: int) -> tuple[int, int, int]:
+    priority, batch = (
+        sum(pod[use] or 0 for pod in status["pods"] if pod["role"] == role)
+        for role in ("priority", "batch")
+    )
+    return priority, batch, max(0, total - priority - batch)
+
+
+def _legend(status: Status, marks: str, width: int) -> Line:
+    """Where there is room, with what each role uses."""
+    used = status["node"]["used"]
+    cpus = _by_role(status, "cpu_millis", used["cpu_millis"])
+    memories = _by_role(status, "memory_bytes", used["memory_bytes"])
     line: list[Span] = [(" " * _LABEL_WIDTH, Tone.PLAIN)]
-    for mark, (name, tone) in zip(marks[:-1], _PARTS.items(), strict=False):
-        line += [(mark, tone), (f" {name}  ", Tone.QUIET)]
+    for mark, (name, tone), cpu, memory in zip(marks, _PARTS.items(), cpus, memories, strict=False):
+        figures = f"{cores(cpu)} CPU, {human_bytes(memory)}".ljust(19)
+        line += [(mark, tone), (f" {name} ", Tone.QUIET)]
+        line.append((figures if width >= _FULL_LEGEND_WIDTH else " ", Tone.PLAIN))
     return line
 
 
 def _pool_line(pool: PoolStatus) -> Line:
     charged, size = pool["charged"], pool["size"]
     return [
-        ("Pool".ljust(_LABEL_WIDTH) + cores(charged["cpu_millis"]), Tone.PLAIN),
+        ("Batch pool " + cores(charged["cpu_millis"]), Tone.PLAIN),
         (f"/{cores(size['cpu_millis'])} CPU, ", Tone.QUIET),
         (human_bytes(charged["memory_bytes"]), Tone.PLAIN),
-        (f"/{human_bytes(size['memory_bytes'])} RAM", Tone.QUIET),
+        (f"/{human_bytes(size['memory_bytes'])}", Tone.QUIET),
     ]
 
 

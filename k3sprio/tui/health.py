@@ -90,8 +90,8 @@ class Health(View):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.node: Table[Check] = Table(_columns, _key, id="node")
-        self.doctor: Table[Check] = Table(_columns, _key, id="doctor")
+        self.node: Table[Check] = Table(_columns, _key, id="node", note_of=_note)
+        self.doctor: Table[Check] = Table(_columns, _key, id="doctor", note_of=_note)
         self._findings: list[Finding] | None = None
 
     def compose(self) -> ComposeResult:
@@ -122,9 +122,6 @@ class Health(View):
             self.redraw()
             self.read(self.source.examine, keep)
 
-    def on_table_moved(self) -> None:
-        self.redraw()
-
     def on_table_chosen(self) -> None:
         if check := (self.doctor if self.doctor.has_focus else self.node).selected:
             finding = check.finding
@@ -144,8 +141,11 @@ class Health(View):
         table.show(shown, when_empty=self.why_empty(otherwise))
         levels = [check.finding.level for check in checks]
         counts = [f"{levels.count(level)} {level}" for level in _TONES if level in levels]
-        message = str(table.selected.finding) if table.selected else ""
-        table.label(self.heading(" · ".join([name, *counts])), message)
+        table.label(self.heading(" · ".join([name, *counts])))
+
+
+def _note(check: Check) -> str:
+    return f"{check.finding.message} {check.finding.fix}".strip()
 
 
 def _key(check: Check) -> tuple[str, str, str]:

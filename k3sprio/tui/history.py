@@ -21,7 +21,9 @@ class Journal(View):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.table: Table[Row] = Table(entry_columns, lambda row: row["id"], id="entries")
+        self.table: Table[Row] = Table(
+            entry_columns, lambda row: row["id"], id="entries", note_of=lambda row: row["message"]
+        )
         self._rows: list[Row] | None = None
         self._more = False
 
@@ -42,10 +44,9 @@ class Journal(View):
         reading = self._rows is None and not self.trouble
         empty = [] if reading else self.why_empty("Nothing is recorded yet.")
         self.table.show(rows, when_empty=empty, stay_on_top=True)
-        self._label()
+        self.table.label(self.heading(f"History · {len(rows)}{'+' if self._more else ''}"))
 
     def on_table_moved(self) -> None:
-        self._label()
         if self._rows and self._more and self.table.rows_below < PAGE_ROWS // 4:
             self._read_page(self._rows[-1])
 
@@ -63,8 +64,3 @@ class Journal(View):
 
         wanted = Filter(search=self.needle)
         self.read(partial(self.source.history.newest, wanted, PAGE_ROWS, before), keep)
-
-    def _label(self) -> None:
-        count = f"{len(self.table.rows)}{'+' if self._more else ''}"
-        row = self.table.selected
-        self.table.label(self.heading(f"History · {count}"), row["message"] if row else "")

@@ -13,13 +13,14 @@ _MINUTE_S, _HOUR_S, _DAY_S = 60, 3600, 86400
 SPANS_S = (60, 300, 900, _HOUR_S, 6 * _HOUR_S, _DAY_S, 7 * _DAY_S, 28 * _DAY_S)
 _TICKS_S = (5, 15, 30, 60, 120, 300, 900, 1800, *(n * _HOUR_S for n in (1, 2, 6, 12, 24, 48, 168)))
 _TICK_CELLS = 11
+_TICK = "▏"
 
 # The less a workload may run, the thinner its lane.
 MARKS: dict[SpanState, Span] = {
     SpanState.PRIORITY: ("▇", Tone.PRIORITY),
     SpanState.RUNNING: ("▆", Tone.GOOD),
-    SpanState.THROTTLED: ("▃", Tone.WARN),
-    SpanState.PAUSED: ("▁", Tone.PAUSED),
+    SpanState.THROTTLED: ("▄", Tone.WARN),
+    SpanState.PAUSED: ("▂", Tone.PAUSED),
     SpanState.QUEUED: ("·", Tone.QUIET),
 }
 LEGEND: Line = [
@@ -43,12 +44,13 @@ class Period:
         return cls(until_at - span_s, until_at, columns)
 
 
-def lane_line(lane: Lane) -> Line:
-    line = []
-    for state, run in groupby(lane.cells):
-        mark, tone = MARKS[state] if state else (" ", Tone.PLAIN)
-        line.append((mark * len(list(run)), tone))
-    return line
+def lane_line(lane: Lane, axis: str) -> Line:
+    """Where the lane is empty, the axis's ticks go on down as a grid."""
+    cells = (
+        MARKS[state] if state else (_TICK if above == _TICK else " ", Tone.FAINT)
+        for state, above in zip(lane.cells, axis.ljust(len(lane.cells)), strict=True)
+    )
+    return [(mark * len(list(run)), tone) for (mark, tone), run in groupby(cells)]
 
 
 def axis(period: Period) -> str:
@@ -63,7 +65,7 @@ def axis(period: Period) -> str:
         column = int((at - period.since_at) / column_s)
         midnight = (at + offset_s) % _DAY_S == 0
         # Across a change of the clocks a day's tick is an hour out, so its name comes from noon.
-        label = "▏" + (local_time(at + _DAY_S / 2, "%b %d") if midnight else local_time(at, form))
+        label = _TICK + (local_time(at + _DAY_S / 2, "%b %d") if midnight else local_time(at, form))
         if len(text) <= column <= period.columns - len(label):
             text = text.ljust(column) + label
     return text

@@ -69,12 +69,4 @@ class NarratedDashboard(Dashboard):
 def _verdict(results: Results) -> Line:
     if results.failures:
         return [(f"The demo failed: {'; '.join(results.failures)}.", Tone.BAD)]
-    without, with_it = map(
-        results.percent_of_alone, (results.without_k3sprio, results.with_k3sprio)
-    )
-    rough = " (roughly: this machine is busy)" if results.noisy else ""
-    text = (
-        f"The urgent job ran at {without}% of its full speed without k3sprio, and at {with_it}% "
-        f"with it{rough}. Every batch job was paused, then found the right answer."
-    )
-    return [(text, Tone.GOOD)]
+    return [(f"{results.gain} Every batch job was paused, then found the right answer.", Tone.GOOD)]

@@ -13,9 +13,10 @@ from k3sprio.history.records import Row
 from k3sprio.model.names import ROLE_LABEL
 from k3sprio.model.status import NodeStatus, Status, WorkloadStatus
 from k3sprio.tui import gauges, workloads
-from k3sprio.tui.actions import ask_to_pause, ask_to_resume, explain
+from k3sprio.tui.actions import ask_to_pause, ask_to_resume
 from k3sprio.tui.canvas import Canvas
 from k3sprio.tui.entries import entry_columns
+from k3sprio.tui.explanation import explain
 from k3sprio.tui.source import Source
 from k3sprio.tui.spans import Line, Tone, span
 from k3sprio.tui.table import Table
@@ -51,9 +52,13 @@ class Now(View):
             lambda pods, width: workloads.workload_columns(pods, self.order, width),
             lambda pod: pod["uid"],
             id="workloads",
+            note_of=lambda pod: pod["message"],
         )
         self.queue: Table[WorkloadStatus] = Table(
-            workloads.queue_columns, lambda pod: pod["uid"], id="queue"
+            workloads.queue_columns,
+            lambda pod: pod["uid"],
+            id="queue",
+            note_of=lambda pod: pod["message"],
         )
         self.recent: Table[Row] = Table(
             entry_columns, lambda row: row["id"], id="recent", selectable=False
@@ -101,7 +106,8 @@ class Now(View):
             when_empty=[[span("Nothing matches the filter." if pods else nothing, Tone.QUIET)]],
         )
         self._show_recent([] if self.trouble else list(self.recent.rows))
-        self.on_table_moved()
+        for table, title in ((self.workloads, "Workloads"), (self.queue, "Queue")):
+            table.label(self.heading(f"{title} · {len(table.rows)}"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return self.source.may_act or action not in ("pause", "resume")
@@ -129,11 +135,6 @@ class Now(View):
         if self.workloads.has_focus and click.index < len(names):
             by = names[click.index]
             self._sort(workloads.Order(by, by == self.order.by and not self.order.reverse))
-
-    def on_table_moved(self) -> None:
-        for table, title in ((self.workloads, "Workloads"), (self.queue, "Queue")):
-            message = table.selected["message"] if table.selected else ""
-            table.label(self.heading(f"{title} · {len(table.rows)}"), message)
 
     def _sort(self, order: workloads.Order) -> None:
         self.order = order

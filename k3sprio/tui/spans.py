@@ -69,7 +69,9 @@ def hanging(line: str, width: int) -> list[str]:
     """Wrap a line of a text table under its last column."""
     indent = line.rfind("  ") + 2 if "  " in line else 0
     indent = indent if indent <= width // 2 else 4
-    return textwrap.wrap(line, max(20, width), subsequent_indent=" " * indent) or [""]
+    return textwrap.wrap(
+        line, max(20, width), subsequent_indent=" " * indent, break_on_hyphens=False
+    ) or [""]
 
 
 def matches(needle: str, *texts: str) -> bool:

@@ -74,16 +74,18 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         *,
         id: str,
         selectable: bool = True,
+        note_of: Callable[[Row], str] | None = None,
     ) -> None:
+        """The selected row's note shows in the bottom border, if the row has no room for it."""
         super().__init__(id=id, classes="panel")
         self.can_focus = selectable
         self.rows: Sequence[Row] = ()
-        self._columns_for, self._key_of = columns_for, key_of
+        self._columns_for, self._key_of, self._note_of = columns_for, key_of, note_of
         self._columns: Sequence[Column[Row]] = ()
         self._when_empty: Sequence[Line] = ()
         self._index = 0
         self._moved = False
-        self._labels = "", ""
+        self._title = self._note = ""
         self._painted: list[Line] = []
 
     @property
@@ -111,13 +113,10 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self.virtual_size = Size(0, 1 + (len(rows) or len(when_empty)))
         self._select(index, reveal=in_sight)
 
-    def label(self, title: str, subtitle: str = "") -> None:
+    def label(self, title: str) -> None:
         """Setting a border's label repaints the whole widget, so do it only on a change."""
-        if (title, subtitle) != self._labels:
-            self._labels = title, subtitle
-            self.border_title, self.border_subtitle = (
-                Content(printable(text)) for text in self._labels
-            )
+        if title != self._title:
+            self._title, self.border_title = title, Content(printable(title))
 
     def action_move(self, rows: int) -> None:
         self._moved = True
@@ -187,6 +186,14 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         for y, (old, new) in enumerate(zip_longest(before, self._painted)):
             if old != new:
                 self.refresh(Region(0, y, width + 1, 1))
+        if (note := self._note_left_out()) != self._note:
+            self._note, self.border_subtitle = note, Content(note)
+
+    def _note_left_out(self) -> str:
+        if not self._note_of or (row := self.selected) is None:
+            return ""
+        note = printable(self._note_of(row))
+        return "" if note in "".join(text for text, _ in self._cells(row)) else note
 
     def _line(self, y: int) -> Line:
         index = self.scroll_offset.y + y - 1
@@ -195,10 +202,15 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             return [(" ", Tone.PLAIN), *hint]
         if y and index >= len(self.rows):
             return []
-        line: list[Span] = []
-        for column in self._columns:
-            cell = column.cell(self.rows[index]) if y else [(column.title, Tone.QUIET)]
-            line += [(" " * GAP, Tone.PLAIN), *fit(cell, column.width, right=column.right)]
+        line = self._cells(self.rows[index] if y else None)
         if y and self._is_selected(y):
             line[0] = ("▌", Tone.BATCH)
+        return line
+
+    def _cells(self, row: Row | None) -> list[Span]:
+        """The headings, for None."""
+        line: list[Span] = []
+        for column in self._columns:
+            cell = [(column.title, Tone.QUIET)] if row is None else column.cell(row)
+            line += [(" " * GAP, Tone.PLAIN), *fit(cell, column.width, right=column.right)]
         return line

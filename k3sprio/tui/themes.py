@@ -9,7 +9,7 @@ from k3sprio.tui.spans import Tone
 _TONES = {  # on dark, on light
     Tone.PLAIN: ("#d8dee9", "#1f2430"),
     Tone.QUIET: ("#8b95a7", "#5c6575"),
-    Tone.FAINT: ("#465063", "#b4bbc7"),
+    Tone.FAINT: ("#555c69", "#b4bbc7"),
     Tone.PRIORITY: ("#f08ad8", "#a3208a"),
     Tone.BATCH: ("#5fb8f5", "#0b62b8"),
     Tone.GOOD: ("#7fd18b", "#1a7434"),
@@ -40,8 +40,10 @@ def _theme(name: str, background: str, panel: str, selection: str) -> Theme:
     )
 
 
-DARK = _theme("dark", background="#14171f", panel="#212734", selection="#2d3952")
-LIGHT = _theme("light", background="#fbfbfd", panel="#e7eaf0", selection="#d5e3f7")
+# SSH seldom passes on that a terminal has true colour. Among 256 colours, a dark background with
+# more than a hint of blue would round to navy or teal, and not to a grey.
+DARK = _theme("dark", background="#16181d", panel="#25282f", selection="#363c48")
+LIGHT = _theme("light", background="#fcfcfc", panel="#e8e9ec", selection="#d5e3f7")
 
 
 def likely_theme(environ: Mapping[str, str]) -> str:

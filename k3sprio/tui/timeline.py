@@ -11,8 +11,8 @@ from k3sprio.history.moments import local_time
 from k3sprio.history.records import Lane, SpanState, Timeline
 from k3sprio.model.quantities import duration_text
 from k3sprio.tui import lanes
-from k3sprio.tui.actions import explain
 from k3sprio.tui.canvas import Canvas
+from k3sprio.tui.explanation import explain
 from k3sprio.tui.lanes import SPANS_S, Period
 from k3sprio.tui.source import Source
 from k3sprio.tui.spans import ROLE_TONES, Line, Tone, matches, name_line
@@ -58,12 +58,12 @@ class Lanes(View):
             if rows:
                 cells = [SpanState.PRIORITY if claimed else None for claimed in timeline.priority]
                 rows.insert(0, Lane("", "Priority episodes", "", cells))
-            note = f"The {MAX_LANES} most recently active" if timeline.truncated else ""
+            note = f" · the {MAX_LANES} most recently active" if timeline.truncated else ""
         self.table.show(
             rows, when_empty=self.why_empty("No priority or batch work in this period.")
         )
         end = "now" if self.end_at is None else local_time(self.end_at, "%F %T")
-        self.table.label(self.heading(f"Timeline · {duration_text(self.span_s)} up to {end}"), note)
+        self.table.label(self.heading(f"Timeline · {duration_text(self.span_s)} up to {end}{note}"))
 
     def action_zoom(self, steps: int) -> None:
         index = SPANS_S.index(self.span_s) + steps
@@ -118,7 +118,8 @@ class Lanes(View):
             namespace, _, name = lane.title.rpartition("/")
             return name_line(namespace, name, name_width, ROLE_TONES.get(lane.role, Tone.PLAIN))
 
+        axis = lanes.axis(period)
         return [
             Column("WORKLOAD", name_width, name),
-            Column(lanes.axis(period), period.columns, lanes.lane_line),
+            Column(axis, period.columns, lambda lane: lanes.lane_line(lane, axis)),
         ]

@@ -6,13 +6,14 @@ from typing import Any
 
 from k3sprio.control.text import workload_title
 from k3sprio.model.quantities import human_bytes, human_duration
+from k3sprio.model.reasons import Reason
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.tui.gauges import cores
 from k3sprio.tui.spans import ROLE_TONES, STATE_TONES, Line, Tone, matches, name_line, span
 from k3sprio.tui.table import Column, width_left
 
 WorkloadColumn = Column[WorkloadStatus]
-_REASON_WIDTH = 17  # the longest name of a reason
+_REASON_WIDTH = max(map(len, Reason))
 _SHORT_ROLES = {"priority": "prio", "normal": "norm"}
 
 

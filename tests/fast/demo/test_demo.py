@@ -145,6 +145,12 @@ def test_the_text_gives_the_speeds_and_the_limits():
     assert "rough" in replace(GOOD, alone=Speed(700, 100, 0)).as_text()
 
 
+def test_on_a_busy_machine_the_gain_is_told_in_shares():
+    assert "25% of its full speed without k3sprio, and 97%" in GOOD.gain
+    busy = replace(GOOD, alone=Speed(500, 50, 0))
+    assert "25% of the demo's CPU time without k3sprio, and 98%" in busy.gain
+
+
 @pytest.mark.parametrize(
     ("change", "failure"),
     [

@@ -21,6 +21,9 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture(autouse=True)
 def _plain_and_quick(monkeypatch):
     monkeypatch.setattr(app, "POLL_S", 0.2)
+    # The pilot would wait after each key for a whole process at rest, which polling never is.
+    for module in ("app", "pilot"):
+        monkeypatch.setattr(f"textual.{module}.wait_for_idle", lambda *_: asyncio.sleep(0.005))
     for name in ("NO_COLOR", "COLORFGBG", "SUDO_USER"):
         monkeypatch.delenv(name, raising=False)
 

@@ -20,7 +20,7 @@ from k3sprio.model.workloads import Container, Phase, Resources, Workload
 from k3sprio.tui.app import Dashboard
 from k3sprio.tui.source import Source
 
-PATIENCE_S = 60
+PATIENCE_S = 45
 CAPACITY = Resources(8000, 16 * GIB)
 
 
@@ -107,7 +107,12 @@ class Operator:
     """Knows the dashboard only by what is on the screen."""
 
     def __init__(self, pilot):
-        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+        self.pilot, self.app = pilot, pilot.app
+
+    async def press(self, *keys):
+        for key in keys:
+            await self.pilot.press(key)
+            await self.pilot.pause()
 
     @property
     def strips(self):

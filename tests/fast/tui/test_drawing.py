@@ -5,8 +5,9 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.color import Color, ColorSystem
 
-from k3sprio.tui import gauges, lanes
+from k3sprio.tui import gauges, lanes, themes
 from k3sprio.tui.spans import fit, hanging, name_line, span, width_of
 
 quickly = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -63,6 +64,13 @@ def test_every_zoom_has_times_on_its_axis(span_s, columns):
     axis = lanes.axis(lanes.Period.ending(time.time(), span_s, columns))
     assert axis.count("▏") >= 2
     assert len(axis) <= columns
+
+
+def test_dark_backgrounds_stay_grey_and_apart_on_a_terminal_with_256_colours():
+    theme = themes.DARK
+    colours = theme.background, theme.panel, theme.variables["selection"]
+    numbers = [Color.parse(colour).downgrade(ColorSystem.EIGHT_BIT).number for colour in colours]
+    assert 232 <= numbers[0] < numbers[1] < numbers[2]
 
 
 def test_top_without_a_terminal_says_what_to_do():

@@ -18,8 +18,8 @@ async def test_the_timeline_puts_lanes_under_the_episode_that_caused_them(rig, t
         await operator.click("2 Timeline")
         await operator.sees("15m up to now", "ml/train", "ops/urgent")
         episodes, train = lane(operator, "Priority episodes"), lane(operator, "ml/train")
-        assert train.index("▆") < train.index("▁") < train.index("▃") < train.rindex("▆")
-        assert episodes.index("▇") == train.index("▁")
+        assert train.index("▆") < train.index("▂") < train.index("▄") < train.rindex("▆")
+        assert episodes.index("▇") == train.index("▂")
         assert "··" in lane(operator, "ml/index")
 
         await operator.press("/", *"index", "enter")
@@ -32,12 +32,16 @@ async def test_the_timeline_puts_lanes_under_the_episode_that_caused_them(rig, t
         await operator.sees("28d up to now", "ml/train")
 
 
-async def test_enter_on_a_lane_explains_it(rig):
+async def test_enter_on_a_lane_explains_it_even_once_it_has_gone(rig):
     async with dashboard(rig.source()) as operator:
         await operator.press("2")
         await operator.click("default/train")
         await operator.press("enter")
-        await operator.sees("(pod uid-train)")
+        await operator.sees("(pod uid-train)", "Batch pool")
+        await operator.press("escape")
+        rig.place([])
+        await operator.press("enter")
+        await operator.sees("It is no longer on this node", "Priority work is running")
 
 
 async def test_history_reads_on_page_by_page_and_searches_all_of_it(rig, tmp_path):
