@@ -7,7 +7,7 @@ from k3sprio.model.config import ActiveWhen, OnPriority
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import NOTHING, Resources, Role, Word, Workload
 
-NEVER_S, NOT_YET_S = float("-inf"), float("inf")
+NEVER_S = float("-inf")
 
 
 class Action(Word):
@@ -79,20 +79,32 @@ class Pool:
     usable_swap_bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Spell:
+    """Since when a workload has been held back for one cause, or free of it."""
+
+    since_s: float = NEVER_S
+    rest_s: float = 0.0  # the least that its latest hold lasts
+
+
 @dataclass(slots=True)
 class Track:
     """What the policy remembers of one workload. Each plan works on a copy of its own."""
 
+    entered_s: float  # when it left the queue, or was first seen
+    worked_s: float  # when it was last seen running, or else when it entered
     action: Action = Action.NONE
-    paused_s: float = NOT_YET_S  # since when it has been due to be paused, without a turn
+    owed_s: float = 0.0  # time spent paused that running has not yet made up for
     held_s: float | None = None  # since when it has been queued or restrained, without a break
     cpu_cap_millis: int | None = None
     starting_s: float | None = None  # when it could first be scheduled
     busy_s: float = NEVER_S
     cpu_hold: Why | None = None
+    cpu_spell: Spell = Spell()
     memory_hold: Why | None = None
-    hold_changed_s: float = NEVER_S
+    memory_spell: Spell = Spell()
     guard: Why | None = None
+    guard_spell: Spell = Spell()
     guard_until_s: float = NEVER_S
     turn_until_s: float = NEVER_S
     eased_until_s: float = NEVER_S
@@ -129,7 +141,9 @@ class State:
     tracks: Mapping[str, Track] = field(default_factory=dict)  # by UID
     budget: Budget = Budget()
     swap: SwapWatch = SwapWatch()
+    planned_s: float | None = None
     resumed_s: float = NEVER_S
+    starting_since_s: float | None = None  # priority work has been starting, without a break
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,7 @@ class Reason(Word):
     IDLE = "idle", "It is idle, so it claims only what it uses"
     UNSCHEDULABLE = "unschedulable", "It cannot be scheduled, so it claims nothing"
     CANNOT_START = "cannot-start", "It is not getting started, so it claims nothing"
+    EXITED = "exited", "Its containers have exited, so it claims nothing"
 
     # Restraints
     PRIORITY_STARTING = "priority-starting", "Priority work is starting"

@@ -7,13 +7,16 @@ from k3sprio.model.plans import Action, SwapWatch, Why
 from k3sprio.model.quantities import MIB
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Node
+from k3sprio.model.workloads import Kind
+from k3sprio.policy import pacing
 from k3sprio.policy.scene import Case, Scene
 from k3sprio.policy.victims import in_victim_order
 
 _DAY_S = 86400
 _PATIENCE_S = 5  # how long trouble lasts before a step, and the time between steps
-_GUARD_S = 30  # how long an offender stays paused once the trouble is over
-_EVICTION_PATIENCE_S = 30
+_GUARD_S, _LONGEST_GUARD_S = 30, 600  # how long an offender stays paused after the trouble
+_SHORT_OF_RAM_PERCENT = 20  # with more available than this, full swap is only cold memory
+_EVICT_AFTER_S = 30
 _THRASH_BYTES_PER_S = 4 * MIB  # both ways at once; stands in for PSI
 
 
@@ -26,11 +29,14 @@ def written_today_bytes(node: Node, watch: SwapWatch) -> int:
     return max(0, node.swap.written_bytes - watch.written_before_bytes)
 
 
+def may_write(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:
+    budget_bytes = config.daily_write_budget_bytes
+    return budget_bytes is None or written_today_bytes(node, watch) < budget_bytes
+
+
 def may_swap(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:
     """Whether we may move memory of our own accord. The kernel still does, sooner than kill."""
-    budget_bytes = config.daily_write_budget_bytes
-    spent = budget_bytes is not None and written_today_bytes(node, watch) >= budget_bytes
-    return not spent and not swap_is_over(config.hard_percent, node)
+    return may_write(node, watch, config) and not swap_is_over(config.hard_percent, node)
 
 
 def watch_swap(scene: Scene, watch: SwapWatch) -> SwapWatch:
@@ -44,14 +50,10 @@ def watch_swap(scene: Scene, watch: SwapWatch) -> SwapWatch:
         thrashing = min(node.swap.in_bytes_per_s, node.swap.out_bytes_per_s) >= _THRASH_BYTES_PER_S
     no_swap_left = not node.swap.total_bytes or swap_is_over(config.hard_percent, node)
     exhausted = no_swap_left and node.available_bytes < scene.pool.margin.memory_bytes
-
-    def since(began_s: float | None, lasting: bool) -> float | None:
-        return None if not lasting else now_s if began_s is None else began_s
-
     return replace(
         watch,
-        thrashing_since_s=since(watch.thrashing_since_s, thrashing),
-        exhausted_since_s=since(watch.exhausted_since_s, exhausted),
+        thrashing_since_s=pacing.since(watch.thrashing_since_s, now_s, lasting=thrashing),
+        exhausted_since_s=pacing.since(watch.exhausted_since_s, now_s, lasting=exhausted),
     )
 
 
@@ -62,39 +64,51 @@ def guard(scene: Scene, watch: SwapWatch) -> SwapWatch:
     guarded = [case for case in cases if case.track.guard]
     if trouble:
         for case in guarded:
-            case.track.guard_until_s = now_s + _GUARD_S
+            case.track.guard_until_s = now_s + case.track.guard_spell.rest_s
     if now_s - watch.acted_s < _PATIENCE_S:
         return watch
 
-    if _lasted(watch.exhausted_since_s, now_s, _EVICTION_PATIENCE_S) and scene.config.swap.evict:
-        pods = [case for case in cases if case.workload.namespace and case.footprint_bytes]
+    if scene.config.swap.evict and pacing.lasted(watch.exhausted_since_s, now_s, _EVICT_AFTER_S):
+        pods = [case for case in cases if case.workload.kind is Kind.POD and case.footprint_bytes]
         if pods and not any(case.workload.deleting for case in scene.admitted):
             in_victim_order(pods, lambda case: case.footprint_bytes)[0].evict = True
             return replace(watch, acted_s=now_s, exhausted_since_s=now_s)
-    if trouble and (worst := _worst_offender(cases, trouble)):
-        worst.track.guard, worst.track.guard_until_s = Why(trouble), now_s + _GUARD_S
+    if trouble and (worst := _worst_offender(cases, trouble, now_s)):
+        track = worst.track
+        track.guard_spell = pacing.held(
+            track.guard_spell,
+            now_s,
+            soon_s=_LONGEST_GUARD_S,
+            least_s=_GUARD_S,
+            most_s=_LONGEST_GUARD_S,
+        )
+        track.guard, track.guard_until_s = Why(trouble), now_s + track.guard_spell.rest_s
     elif rested := [case for case in guarded if now_s >= case.track.guard_until_s]:
-        in_victim_order(rested, lambda case: case.footprint_bytes)[-1].track.guard = None
+        track = in_victim_order(rested, lambda case: case.footprint_bytes)[-1].track
+        track.guard, track.guard_spell = None, pacing.freed(track.guard_spell, now_s)
     else:
         return watch
     return replace(watch, acted_s=now_s)
 
 
-def _lasted(since_s: float | None, now_s: float, patience_s: float) -> bool:
-    return since_s is not None and now_s - since_s >= patience_s
-
-
 def _trouble(scene: Scene, watch: SwapWatch) -> Reason | None:
-    if _lasted(watch.thrashing_since_s, scene.now_s, _PATIENCE_S):
+    node = scene.node
+    if pacing.lasted(watch.thrashing_since_s, scene.now_s, _PATIENCE_S):
         return Reason.THRASHING
-    return Reason.SWAP_FULL if swap_is_over(scene.config.swap.hard_percent, scene.node) else None
+    short = node.available_bytes * 100 < node.capacity.memory_bytes * _SHORT_OF_RAM_PERCENT
+    full = swap_is_over(scene.config.swap.hard_percent, node)
+    return Reason.SWAP_FULL if short and full else None
 
 
-def _worst_offender(cases: list[Case], trouble: Reason) -> Case | None:
+def _worst_offender(cases: list[Case], trouble: Reason, now_s: float) -> Case | None:
     def offence(case: Case) -> int:
         if trouble is Reason.THRASHING:
             return case.usage.major_faults_per_s
         return case.usage.growth_bytes_per_s
 
     running = (c for c in cases if not c.track.guard and c.track.action is not Action.PAUSE)
-    return max((case for case in running if offence(case) > 0), key=offence, default=None)
+    worst = max((case for case in running if offence(case) > 0), key=offence, default=None)
+    # Memory that comes back from swap looks like thrashing, but passes.
+    if worst and trouble is Reason.THRASHING and pacing.is_returning(worst, now_s):
+        return None
+    return worst

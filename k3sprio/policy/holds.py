@@ -3,17 +3,17 @@
 A hold on memory leads to a pause, and a hold on CPU to a throttle; `restraints` sees to that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from k3sprio.model.config import Trigger
-from k3sprio.model.plans import Why
-from k3sprio.model.quantities import MIB
+from k3sprio.model.config import OnPriority, Trigger
+from k3sprio.model.plans import Spell, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Resource
+from k3sprio.policy import pacing
 from k3sprio.policy.pool import amount_text, excess, has_room
 from k3sprio.policy.scene import Case, Scene
-from k3sprio.policy.victims import choose_victims, in_victim_order
+from k3sprio.policy.victims import choose_victims
 
 _REASONS = {
     (Resource.CPU, False): Reason.CPU_POOL,
@@ -21,9 +21,8 @@ _REASONS = {
     (Resource.MEMORY, False): Reason.MEMORY_POOL,
     (Resource.MEMORY, True): Reason.MEMORY_USAGE,
 }
-# A turn lasts five times as long as moving the memory out and in takes on slow flash.
-_SLOW_SWAP_BYTES_PER_S = 50 * MIB
-_TURN_PER_MOVE = 5
+_TURN_PER_MOVE = 5  # a turn in memory lasts this many times as long as moving the memory takes
+_FLAP_S = 30  # a workload that is held again this soon was let in for nothing
 
 
 @dataclass(slots=True)
@@ -35,6 +34,7 @@ class _Gauge:
     trigger: Trigger
     capacity: int
     load: int
+    returning: int = 0  # still to come back from swap, to workloads that were let in
 
     def weigh(self, case: Case) -> int:
         if not self.by_usage:
@@ -53,7 +53,7 @@ class _Gauge:
 
     def shortfall(self, case: Case) -> int:
         """What must go for this held workload to be let in."""
-        load = self.load + self.weigh_free(case)
+        load = self.load + self.returning + self.weigh_free(case)
         if has_room(load, self.capacity, self.trigger):
             return 0
         return load - self.capacity * self.trigger.target_percent // 100
@@ -80,33 +80,51 @@ class _Side:
         charged.load = sum(map(charged.weigh, self.running))
         used = _Gauge(resource, True, config.usage, scene.node.capacity[resource], 0)
         used.load = scene.node.used[resource] - sum(map(used.weigh, held))  # as good as released
+        if resource is Resource.MEMORY:
+            returning = (case for case in self.running if pacing.is_returning(case, scene.now_s))
+            used.returning = sum(case.usage.swap_bytes for case in returning)
         self.gauges = [gauge for gauge in (charged, used) if gauge.trigger.enabled]
-        self.waiting = sorted(
-            held, key=lambda c: (-c.workload.priority, c.track.hold_changed_s, c.workload.uid)
-        )
+        self.waiting = sorted(held, key=lambda c: (self.spell_of(c).since_s, c.workload.uid))
 
     def hold_of(self, case: Case) -> Why | None:
         return case.track.cpu_hold if self.resource is Resource.CPU else case.track.memory_hold
 
-    def set_hold(self, case: Case, why: Why | None) -> None:
-        if self.resource is Resource.CPU:
-            case.track.cpu_hold = why
-        else:
-            case.track.memory_hold, case.track.cpu_hold = why, None
-        case.track.hold_changed_s = self.scene.now_s
-        for gauge in self.gauges:
-            gauge.load += -gauge.weigh(case) if why else gauge.weigh_free(case)
-        if why:
-            del self.running[case]
-        else:
-            self.running[case] = None
+    def spell_of(self, case: Case) -> Spell:
+        return case.track.cpu_spell if self.resource is Resource.CPU else case.track.memory_spell
 
-    def would_be_alone(self, without: Iterable[Case] = ()) -> bool:
+    def hold(self, case: Case, why: Why) -> None:
+        batch = self.scene.config.batch
+        spell = pacing.held(
+            self.spell_of(case),
+            self.scene.now_s,
+            soon_s=_FLAP_S,
+            least_s=batch.min_hold_s,
+            most_s=batch.turn_s,
+        )
+        self._note(case, why, spell)
+        del self.running[case]
+        for gauge in self.gauges:
+            gauge.load -= gauge.weigh(case)
+
+    def let_in(self, case: Case) -> None:
+        self._note(case, None, pacing.freed(self.spell_of(case), self.scene.now_s))
+        self.running[case] = None
+        for gauge in self.gauges:
+            gauge.load += gauge.weigh_free(case)
+
+    def _note(self, case: Case, why: Why | None, spell: Spell) -> None:
+        track = case.track
+        if self.resource is Resource.CPU:
+            track.cpu_hold, track.cpu_spell = why, spell
+        else:
+            track.memory_hold, track.memory_spell, track.cpu_hold = why, spell, None
+
+    def would_be_alone(self, without: Sequence[Case] = ()) -> bool:
         """With no priority work, one workload always runs, however large."""
-        return not self.scene.claims and not self.running.keys() - set(without)
+        return not self.scene.claims and len(without) == len(self.running)
 
     def unchanged_s(self, case: Case) -> float:
-        return self.scene.now_s - case.track.hold_changed_s
+        return self.scene.now_s - max(self.spell_of(case).since_s, case.track.entered_s)
 
     def hold_back_the_excess(self) -> None:
         for gauge in self.gauges:
@@ -116,58 +134,75 @@ class _Side:
             victims = choose_victims(filter(gauge.may_take, self.running), need, gauge.weigh)
             why = gauge.why()
             for case in victims[:-1] if self.would_be_alone(victims) else victims:
-                self.set_hold(case, why)
+                self.hold(case, why)
 
-    def next_to_fit(self) -> Iterable[Case]:
-        for case in self.waiting:
-            rested = self.unchanged_s(case) >= self.scene.config.batch.min_hold_s
+    def next_to_fit(self) -> Iterator[Case]:
+        for case in sorted(self.waiting, key=lambda each: -each.workload.priority):
+            rested = self.unchanged_s(case) >= self.spell_of(case).rest_s
             fits = self.would_be_alone() or not any(gauge.shortfall(case) for gauge in self.gauges)
-            if self.hold_of(case) and rested and fits:
+            if rested and fits and not case.paused_by_hand:
                 yield case
 
     def rotate(self) -> bool:
         """Let the longest waiter in, in place of workloads that have had a full turn."""
-        due = [c for c in self.waiting if self.unchanged_s(c) >= c.treatment.max_pause_s]
-        if not due:
+        movable = [case for case in self.running if self._may_move_out(case)]
+        # One that no rotation can make room for must not hold up the others.
+        if not (case := next(self._fitting_in_place_of(movable), None)):
             return False
-        case = max(due, key=self.unchanged_s)
-        ripe = [
-            each
-            for each in self.running
-            if self._has_had_its_turn(each) and all(gauge.may_take(each) for gauge in self.gauges)
-        ]
-        ripe = in_victim_order(ripe, lambda each: round(self.unchanged_s(each)))
-        shortfalls = [gauge.shortfall(case) for gauge in self.gauges]
-        leaving = []
-        for each in ripe:
-            if not any(shortfall > 0 for shortfall in shortfalls):
-                break
-            leaving.append(each)
-            shortfalls = [s - g.weigh(each) for s, g in zip(shortfalls, self.gauges, strict=True)]
-        if any(shortfall > 0 for shortfall in shortfalls) and not self.would_be_alone(leaving):
+        ripe = dict.fromkeys(filter(self._has_had_its_turn, movable))
+        leaving: list[Case] = []
+        enough = True
+        for gauge in self.gauges:
+            need = gauge.shortfall(case) - sum(map(gauge.weigh, leaving))
+            victims = choose_victims(ripe, need, gauge.weigh)
+            enough &= sum(map(gauge.weigh, victims)) >= need
+            leaving += victims
+            for victim in victims:
+                del ripe[victim]
+        if not enough and not self.would_be_alone(leaving := [*leaving, *ripe]):
             return False
         for each in leaving:
-            self.set_hold(each, Why(Reason.TURN_OVER, case.workload.title))
-        self.set_hold(case, None)
+            self.hold(each, Why(Reason.TURN_OVER, case.workload.title))
+        self.let_in(case)
         return True
 
+    def _fitting_in_place_of(self, leaving: Sequence[Case]) -> Iterator[Case]:
+        freed = [(gauge, gauge.returning + sum(map(gauge.weigh, leaving))) for gauge in self.gauges]
+        for case in filter(self._is_due, self.waiting):
+            if self.would_be_alone(leaving) or all(g.shortfall(case) <= n for g, n in freed):
+                yield case
+
+    def _is_due(self, case: Case) -> bool:
+        """It has waited, and would run if it had the memory."""
+        makes_way = self.scene.claims and case.treatment.on_priority is OnPriority.PAUSE
+        would_run = case.workload.working and not (case.paused_by_hand or makes_way)
+        return would_run and self.unchanged_s(case) >= case.treatment.max_pause_s
+
+    def _may_move_out(self, case: Case) -> bool:
+        has_swap = bool(case.treatment.swap_bytes and self.scene.node.swap.total_bytes)
+        can_move = has_swap or not case.workload.working
+        return can_move and all(gauge.may_take(case) for gauge in self.gauges)
+
     def _has_had_its_turn(self, case: Case) -> bool:
-        moving_s = 2 * case.footprint_bytes / _SLOW_SWAP_BYTES_PER_S
-        turn_s = max(self.scene.config.batch.turn_s, _TURN_PER_MOVE * moving_s)
+        turn_s = max(self.scene.config.batch.turn_s, _TURN_PER_MOVE * pacing.moving_s(case))
         return self.unchanged_s(case) >= turn_s
 
 
-def update_holds(scene: Scene, resumed_s: float, *, may_swap: bool) -> float:
-    """Returns when a workload last got its memory back. They return one by one."""
+def update_holds(scene: Scene, resumed_s: float, *, may_swap: bool, stay: bool) -> float:
+    """Returns when a workload last got its memory back. They return one by one, or `stay` out."""
     for case in scene.admitted:
+        track = case.track
+        if case.exempt and track.memory_hold:
+            track.memory_spell = pacing.freed(track.memory_spell, scene.now_s)
         if case.exempt:
-            case.track.cpu_hold = case.track.memory_hold = None
+            track.cpu_hold = track.memory_hold = None
 
     memory = _Side(scene, Resource.MEMORY)
     memory.hold_back_the_excess()
-    if not scene.starting and scene.now_s - resumed_s >= scene.config.batch.resume_gap_s:
-        if fitting := next(iter(memory.next_to_fit()), None):
-            memory.set_hold(fitting, None)
+    spaced = scene.now_s - resumed_s >= scene.config.batch.resume_gap_s
+    if spaced and not (stay or scene.starting):
+        if fitting := next(memory.next_to_fit(), None):
+            memory.let_in(fitting)
             resumed_s = scene.now_s
         elif may_swap and memory.rotate():
             resumed_s = scene.now_s
@@ -175,5 +210,5 @@ def update_holds(scene: Scene, resumed_s: float, *, may_swap: bool) -> float:
     cpu = _Side(scene, Resource.CPU)
     cpu.hold_back_the_excess()
     for case in cpu.next_to_fit():
-        cpu.set_hold(case, None)
+        cpu.let_in(case)
     return resumed_s

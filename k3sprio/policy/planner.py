@@ -7,7 +7,7 @@ from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Role, Workload
-from k3sprio.policy import cpu, guards, holds, memory, queue, restraints, risks
+from k3sprio.policy import cpu, guards, holds, memory, pacing, queue, restraints, risks, turns
 from k3sprio.policy.claims import judge_claim
 from k3sprio.policy.pool import charge_of, size_pool
 from k3sprio.policy.roles import treatment_of
@@ -24,13 +24,18 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     may_swap = guards.may_swap(scene.node, swap, config.swap)
     budget = cpu.watch_stalls(scene, state.budget)
     order = restraints.standing_order(scene)
+    pause_all = order[1] if order and order[0] is Action.PAUSE else None
     replacements = queue.pair_replacements(scene)
 
     # Who has to give way?
     restraints.exempt(scene)
-    resumed_s = holds.update_holds(scene, state.resumed_s, may_swap=may_swap)
+    resumed_s = holds.update_holds(scene, state.resumed_s, may_swap=may_swap, stay=bool(pause_all))
     swap = guards.guard(scene, swap)
     restraints.restrain(scene, order, stalled=scene.now_s < budget.pause_until_s)
+    turns.give_turns(
+        scene, state.planned_s, may_write=guards.may_write(scene.node, swap, config.swap)
+    )
+    restraints.keep_alive(scene)
 
     # By how much?
     budget = cpu.share_cpu(scene, budget)
@@ -38,21 +43,25 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     swap = memory.trim(scene, swap, may_swap=may_swap)
 
     # Who may come in?
-    queue.admit(scene, replacements, order[1] if order and order[0] is Action.PAUSE else None)
+    starting_s = pacing.since(state.starting_since_s, scene.now_s, lasting=bool(scene.starting))
+    queue.admit(scene, replacements, pause_all, starting_s)
 
     wants = risks.exclusive_wants(scene)
     tracked = [case for case in scene.cases if case.treatment.role is not Role.NORMAL]
     tracks = {case.workload.uid: _next_track(case, scene.now_s) for case in tracked}
+    decisions = {case.workload.uid: _decision(case, scene, wants) for case in scene.cases}
     return Plan(
-        decisions={case.workload.uid: _decision(case, scene, wants) for case in scene.cases},
+        decisions={each.uid: decisions[each.uid] for each in snapshot.box.workloads},
         pool=scene.pool,
-        state=State(tracks, budget, swap, resumed_s),
+        state=State(tracks, budget, swap, scene.now_s, resumed_s, starting_s),
         look_again_s=_look_again_s(scene, tracked),
     )
 
 
 def _set_scene(snapshot: Snapshot, state: State, config: Config) -> Scene:
-    cases = [_open_case(workload, snapshot, state, config) for workload in snapshot.box.workloads]
+    # Oldest first, so that no tie depends on the order in which the API lists pods.
+    workloads = sorted(snapshot.box.workloads, key=lambda each: (each.created_at, each.uid))
+    cases = [_open_case(workload, snapshot, state, config) for workload in workloads]
     starting = [case for case in cases if case.why.reason is Reason.STARTING]
     claims = starting + [case for case in cases if case.why.reason is Reason.ACTIVE]
     admitted, queued = [], []
@@ -68,7 +77,9 @@ def _set_scene(snapshot: Snapshot, state: State, config: Config) -> Scene:
 
 def _open_case(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:
     uid, treatment = workload.uid, treatment_of(workload, config)
-    track = copy(state.tracks[uid]) if uid in state.tracks else Track(hold_changed_s=snapshot.now_s)
+    track = (
+        copy(state.tracks[uid]) if uid in state.tracks else Track(snapshot.now_s, snapshot.now_s)
+    )
     hold = snapshot.holds.get(uid) or (None if workload.gated else snapshot.holds.get(EVERYTHING))
     case = Case(workload, treatment, snapshot.box.usage.get(uid, _UNUSED), track, hold)
     if treatment.role is Role.PRIORITY:
@@ -91,7 +102,7 @@ def _next_track(case: Case, now_s: float) -> Track:
     elif track.held_s is None:
         track.held_s = now_s
     if case.workload.working:
-        track.admitted = None
+        track.admitted, track.worked_s = None, now_s
     track.action, track.cpu_cap_millis = case.action, case.cpu_cap_millis
     return track
 

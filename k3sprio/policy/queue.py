@@ -1,4 +1,7 @@
-"""Which gated batch pods are let in: by priority, then age, and nobody overtakes."""
+"""Which gated batch pods are let in: by priority, then age.
+
+Nobody overtakes a pod whose wait will end, so a large one is not starved by small ones.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,9 +11,12 @@ from k3sprio.model.quantities import human_bytes
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import NOTHING, Phase, Resource, Resources, Workload
 from k3sprio.policy.guards import swap_is_over
+from k3sprio.policy.pacing import lasted
 from k3sprio.policy.pool import amount_text, has_room
 from k3sprio.policy.restraints import Verdict
 from k3sprio.policy.scene import Case, Scene, titles, total_charge
+
+_AS_GOOD_AS_ENDLESS_S = 86400
 
 
 def pair_replacements(scene: Scene) -> dict[Case, Case]:
@@ -29,7 +35,7 @@ def pair_replacements(scene: Scene) -> dict[Case, Case]:
         for case in old:
             case.superseded = True
         new = [case for case in cases if case.workload.owners[0] == newest]
-        # One at a time, so that an update adds no more than one pod's worth to the box.
+        # One at a time, so that the update's own pace holds the others back.
         if old and not any(case not in queued and not case.workload.working for case in new):
             pairs.update(zip((case for case in new if case in queued), old[:1], strict=False))
     return pairs
@@ -38,32 +44,41 @@ def pair_replacements(scene: Scene) -> dict[Case, Case]:
 class _Door:
     """What is inside so far, as pods are let in."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, scene: Scene, starting_since_s: float | None) -> None:
+        self.scene, self.starting_since_s = scene, starting_since_s
         self.count = len(scene.admitted)
         self.charged = total_charge(scene.admitted)
-        self.given_up_bytes = sum(case.workload.given_up.memory_bytes for case in scene.admitted)
-        self.all_endless = all(case.workload.endless for case in scene.admitted)
-        self.crowded = any(case.track.memory_hold for case in scene.admitted)
+        self.given_up_bytes = sum(map(_given_up_bytes, scene.admitted))
+        staying = [case for case in scene.admitted if _may_never_end(case, scene.now_s)]
+        self.staying_bytes = sum(map(_given_up_bytes, staying))
+        self.will_leave = self.count - len(staying)
+        self.crowded = any(c.track.memory_hold or c.track.cpu_hold for c in scene.admitted)
 
     def let_in(self, case: Case, why: Why) -> None:
         case.decide(Action.NONE, why)
         case.track.admitted = why
+        case.track.entered_s = case.track.worked_s = self.scene.now_s
         self.count += 1
+        self.will_leave += 1  # until the next plan, so that overdue pods come one at a time
         self.charged += case.charge
-        self.given_up_bytes += case.workload.given_up.memory_bytes
-        self.all_endless = False  # one overdue pod at a time
+        self.given_up_bytes += _given_up_bytes(case)
 
-    def lacks_swap(self, case: Case) -> Why | None:
-        """Never true of an empty box: less swap than when a pod was made must not strand it."""
-        scene, usable_bytes = self.scene, self.scene.pool.usable_swap_bytes
-        if not self.count:
-            return None
-        if swap_is_over(scene.config.swap.soft_percent, scene.node):
-            return Why(Reason.NO_SWAP_ROOM, f"swap is over {scene.config.swap.soft_percent}% full")
-        given_up_bytes = case.workload.given_up.memory_bytes
-        if given_up_bytes and self.given_up_bytes + given_up_bytes > usable_bytes:
-            needed, usable = map(human_bytes, (self.given_up_bytes + given_up_bytes, usable_bytes))
+    def shut(self, case: Case) -> Why | None:
+        """What stops every pod alike."""
+        scene, soft_percent = self.scene, self.scene.config.swap.soft_percent
+        if self.count and swap_is_over(soft_percent, scene.node):
+            return Why(Reason.NO_SWAP_ROOM, f"swap is over {soft_percent}% full")
+        endlessly = lasted(self.starting_since_s, scene.now_s, case.treatment.max_pause_s)
+        if scene.starting and not endlessly:
+            return Why(Reason.PRIORITY_STARTING, titles(scene.starting))
+        return None
+
+    def lacks_swap(self, case: Case, beside_bytes: int) -> Why | None:
+        """Never true of the first: less swap than when a pod was made must not strand it."""
+        needed_bytes = beside_bytes + _given_up_bytes(case)
+        usable_bytes = self.scene.pool.usable_swap_bytes
+        if beside_bytes and _given_up_bytes(case) and needed_bytes > usable_bytes:
+            needed, usable = human_bytes(needed_bytes), human_bytes(usable_bytes)
             return Why(Reason.NO_SWAP_ROOM, f"it would have to back {needed}, and has {usable}")
         return None
 
@@ -79,46 +94,62 @@ class _Door:
                 return Why(Reason.NO_ROOM, "it needs {}, and {} of {} is taken".format(*figures))
         return None
 
-    def verdict(self, case: Case, hold_all: Why | None) -> Verdict:
-        scene = self.scene
-        if why := hold_all or self.lacks_swap(case):
+    def verdict(self, case: Case) -> Verdict:
+        if why := self.shut(case) or self.lacks_swap(case, self.given_up_bytes):
             return Action.QUEUE, why
-        why = self.lacks_room(case)
-        if scene.starting:
-            why = Why(Reason.PRIORITY_STARTING, titles(scene.starting))
-        if not why:
+        if not (why := self.lacks_room(case)):
             return Action.NONE, Why(Reason.ROOM)
-        if not self.count and not scene.claims:
+        if not self.count and not self.scene.claims:
             return Action.NONE, Why(Reason.ALONE)
         # Waiting for work that ends is fine. Beside work that does not, it must take turns.
-        waited_s = scene.now_s - (scene.now_s if case.track.held_s is None else case.track.held_s)
-        if waited_s >= case.treatment.max_pause_s and self.all_endless and not self.crowded:
+        overdue = lasted(case.track.held_s, self.scene.now_s, case.treatment.max_pause_s)
+        if overdue and not self.will_leave:
             return Action.NONE, Why(Reason.WAITED_LONG)
         return Action.QUEUE, why
 
+    def hopeless(self, case: Case) -> Why | None:
+        """Why it stays out for as long as the work that may never end stays in."""
+        if why := self.lacks_swap(case, self.staying_bytes):
+            return why
+        # More endless work would only take more turns, and use up the swap that jobs need.
+        return self.lacks_room(case) if case.workload.endless and self.crowded else None
 
-def admit(scene: Scene, replacements: dict[Case, Case], hold_all: Why | None) -> None:
-    door = _Door(scene)
-    position, head = 0, None
+    def may_replace(self, case: Case, old: Case) -> bool:
+        """The old pod stays until the new one is ready, so waiting for its room is for ever."""
+        if self.shut(case) or self.lacks_swap(case, self.given_up_bytes - _given_up_bytes(old)):
+            return False
+        no_larger = case.charge.fits_in(old.charge)
+        return no_larger or self.count == 1 or not self.lacks_room(case, credit=old.charge)
+
+
+def admit(
+    scene: Scene,
+    replacements: dict[Case, Case],
+    hold_all: Why | None,
+    starting_since_s: float | None,
+) -> None:
+    door = _Door(scene, starting_since_s)
+    position, ahead = 0, hold_all
     for case in sorted(scene.queued, key=lambda each: _place_in_line(each.workload)):
-        workload = case.workload
         if scene.node.peers:
             door.let_in(case, Why(Reason.SEVERAL_NODES))
         elif case.hold and not case.hold.pause:
             door.let_in(case, Why(Reason.RESUMED_BY_HAND, case.hold.actor))
         elif why := _out_of_line(case, scene):
             case.decide(Action.QUEUE, why)
-        elif (old := replacements.get(case)) and not hold_all and _may_replace(case, old, door):
+        elif (old := replacements.get(case)) and not hold_all and door.may_replace(case, old):
             door.let_in(case, Why(Reason.REPLACEMENT, old.workload.title))
+        elif why := door.hopeless(case):
+            case.decide(Action.QUEUE, why)
         else:
-            action, why = (Action.QUEUE, head) if head else door.verdict(case, hold_all)
+            action, why = (Action.QUEUE, ahead) if ahead else door.verdict(case)
             if action is Action.NONE:
                 door.let_in(case, why)
                 continue
             position += 1
             case.decide(action, why)
             case.queue_position = position
-            head = head or hold_all or Why(Reason.BEHIND_OTHERS, workload.title)
+            ahead = ahead or Why(Reason.BEHIND_OTHERS, case.workload.title)
 
 
 def fitting_unaided(pods: Sequence[Workload], allocatable: Resources) -> list[Workload]:
@@ -152,7 +183,12 @@ def _out_of_line(case: Case, scene: Scene) -> Why | None:
     return Why(Reason.OTHER_GATE) if workload.gated_by_others else None
 
 
-def _may_replace(case: Case, old: Case, door: _Door) -> bool:
-    """The old pod stays until the new one is ready, so waiting for its room would be for ever."""
-    no_larger = case.charge.fits_in(old.charge)
-    return no_larger or door.count == 1 or not door.lacks_room(case, credit=old.charge)
+def _may_never_end(case: Case, now_s: float) -> bool:
+    workload, track = case.workload, case.track
+    stuck = not workload.working and now_s - track.worked_s >= case.treatment.max_pause_s
+    long_runner = now_s - track.entered_s >= _AS_GOOD_AS_ENDLESS_S
+    return workload.endless or stuck or long_runner or case.paused_by_hand
+
+
+def _given_up_bytes(case: Case) -> int:
+    return case.workload.given_up.memory_bytes

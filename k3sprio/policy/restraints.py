@@ -1,7 +1,7 @@
-"""Which restraint each admitted batch workload gets, and why. Read `restrain` top to bottom."""
+"""Which restraint each admitted batch workload gets, and why. Read `_wanted` top to bottom."""
 
 from k3sprio.model.config import OnPriority
-from k3sprio.model.plans import NEVER_S, NOT_YET_S, Action, Why
+from k3sprio.model.plans import Action, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Phase, Role
 from k3sprio.policy.scene import Case, Scene, titles
@@ -44,17 +44,13 @@ def standing_order(scene: Scene) -> Verdict | None:
 
 
 def restrain(scene: Scene, order: Verdict | None, *, stalled: bool) -> None:
-    deciding = [case for case in scene.admitted if not case.exempt]
-    for case in deciding:
+    for case in scene.admitted:
+        if case.exempt:
+            continue
         if case.workload.working:
             case.decide(*_wanted(case, scene, order, stalled))
         else:
             case.decide(Action.NONE, case.track.admitted or Why(Reason.NOT_STARTED))
-    _give_turns(scene, deciding)
-    for case in scene.admitted:
-        paused_s = min(case.track.paused_s, scene.now_s)
-        case.track.paused_s = paused_s if case.action is Action.PAUSE else NOT_YET_S
-        _keep_alive(case, scene)
 
 
 def _wanted(case: Case, scene: Scene, order: Verdict | None, stalled: bool) -> Verdict:
@@ -83,38 +79,15 @@ def _wanted(case: Case, scene: Scene, order: Verdict | None, stalled: bool) -> V
     return Action.NONE, Why(Reason.ROOM if case.charge.fits_in(scene.pool.size) else Reason.ALONE)
 
 
-# An operator, a calendar or a sick node means what it says.
-_WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM)
+def keep_alive(scene: Scene) -> None:
+    """Soften the restraints that would get a workload restarted, and set each one's least CPU."""
+    for case in scene.admitted:
+        if case.action is not Action.NONE:
+            _soften(case, scene)
 
 
-def _give_turns(scene: Scene, cases: list[Case]) -> None:
-    """After max-pause, a turn. Of the workloads whose memory does not fit, one at a time."""
-    now_s, paused = scene.now_s, []
-    for case in cases:
-        if case.action is Action.PAUSE and case.why.reason not in _WITHOUT_TURNS:
-            paused.append(case)
-        else:
-            case.track.turn_until_s = NEVER_S
-
-    def needs_memory(case: Case) -> bool:
-        return bool(case.track.memory_hold or case.track.guard)
-
-    memory_taken = any(needs_memory(case) and now_s < case.track.turn_until_s for case in paused)
-    for case in sorted(paused, key=lambda each: (each.track.paused_s, each.workload.uid)):
-        track = case.track
-        overdue = now_s - track.paused_s >= case.treatment.max_pause_s
-        if now_s >= track.turn_until_s and overdue and not (memory_taken and needs_memory(case)):
-            track.turn_until_s = now_s + scene.config.batch.turn_s
-            memory_taken |= needs_memory(case)
-        if now_s < track.turn_until_s:
-            case.decide(Action.THROTTLE, Why(Reason.TURN))
-
-
-def _keep_alive(case: Case, scene: Scene) -> None:
-    """Soften a restraint that would get the workload restarted, and set its least CPU."""
+def _soften(case: Case, scene: Scene) -> None:
     workload, track, batch = case.workload, case.track, scene.config.batch
-    if case.action is Action.NONE:
-        return
     if workload.probes and workload.uid in scene.snapshot.box.failed_probes:
         # Long enough to pass the next probe, which resets the kubelet's count.
         longest_s = max(2 * probe.period_s + probe.timeout_s for probe in workload.probes)

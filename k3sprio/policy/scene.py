@@ -40,6 +40,10 @@ class Case:
     def footprint_bytes(self) -> int:
         return self.usage.memory_bytes + self.usage.swap_bytes
 
+    @property
+    def paused_by_hand(self) -> bool:
+        return self.hold is not None and self.hold.pause
+
 
 @dataclass(frozen=True, slots=True)
 class Scene:

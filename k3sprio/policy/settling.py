@@ -4,32 +4,33 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from k3sprio.model.config import Config
-from k3sprio.model.plans import NOT_YET_S, Action, Plan, State
+from k3sprio.model.plans import NEVER_S, Action, Plan, State, Track
 from k3sprio.model.snapshots import Node, Observation, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Phase, Resources, Workload
 from k3sprio.policy.planner import plan
 
 _MOST_ROUNDS = 20
-_ROUND_S = 3600  # longer than any wait that we want to be over
+_LONG_AGO_S = -3600
 
 
 def settle(
     node: Node, workloads: Sequence[Workload], stuck: Collection[str], config: Config, now_at: float
 ) -> tuple[Snapshot, Plan]:
-    """Turns are left out: they go round for ever, and this is the state between them."""
+    """The clock stands still: turns go round for ever, and this is the state between them."""
     workloads = [each if each.uid in stuck else _started(each, node) for each in workloads]
-    state, outcome = State(), None
-    for round_number in range(_MOST_ROUNDS):
-        now_s = round_number * (_ROUND_S + config.priority.start_timeout_s)
-        snapshot = Snapshot(now_s, now_at, _observe(node, workloads, state))
-        result = plan(snapshot, _without_waiting(state, now_s), config)
+    # What cannot start has run out of time.
+    state, outcome = State({uid: Track(0, 0, starting_s=NEVER_S) for uid in stuck}), None
+    for _ in range(_MOST_ROUNDS):
+        snapshot = Snapshot(0, now_at, _observe(node, workloads, state))
+        result = plan(snapshot, state, config)
         before, outcome = (
             outcome,
             [(d.action, d.why.reason, d.workload) for d in result.decisions.values()],
         )
         if outcome == before:
             break
-        state = result.state
+        # The CPU budget has had time to grow.
+        state = replace(result.state, budget=replace(result.state.budget, at_s=_LONG_AGO_S))
         workloads = [
             _started(replace(each, gated=False), node)
             if each.gated and result.decisions[each.uid].action is not Action.QUEUE
@@ -68,12 +69,3 @@ def _observe(node: Node, workloads: Sequence[Workload], state: State) -> Observa
             usage[workload.uid] = Usage(use.cpu_millis, use.memory_bytes)
             used += use
     return Observation(replace(node, used=used), tuple(workloads), usage)
-
-
-def _without_waiting(state: State, now_s: float) -> State:
-    """Stop the clocks that lead to turns, and to admission after a long wait."""
-    tracks = {
-        uid: replace(track, paused_s=NOT_YET_S, hold_changed_s=now_s, held_s=None)
-        for uid, track in state.tracks.items()
-    }
-    return replace(state, tracks=tracks)

@@ -9,7 +9,7 @@ def in_victim_order(cases: Iterable[Case], weigh: Callable[[Case], int]) -> list
     return sorted(
         cases,
         key=lambda case: (
-            not case.superseded,
+            not (case.paused_by_hand or case.superseded),
             case.workload.priority,
             case.workload.behind_service,
             case.workload.deadline_s is not None,
