@@ -1,5 +1,6 @@
 """The `k3sprio` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -55,6 +56,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="k3sprio")
     except K3sprioError as error:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from k3sprio.host.cgroups import Cgroup, cgroup_of, container_cgroups
+from k3sprio.host.cgroups import Cgroup, cgroup_of, container_cgroups, kubepods, number_after
 from k3sprio.host.grants import SWAP_MAX
 from k3sprio.host.meters import NodeMeter, Rates, measure_workload
 from k3sprio.host.release import FREEZE
@@ -13,7 +13,7 @@ from k3sprio.model.plans import Plan
 from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.status import ContainerStatus
-from k3sprio.model.workloads import Kind, Phase, Role, Workload
+from k3sprio.model.workloads import Kind, Phase, Resources, Role, Workload
 
 
 class Observer:
@@ -21,6 +21,7 @@ class Observer:
         self._root, self._proc = root, proc
         self._node_meter = NodeMeter(proc)
         self._rates: dict[str, Rates] = {}
+        self._all_pods = Rates()
         self._priority: set[str] = set()
         self._trimmed: set[str] = set()
 
@@ -51,7 +52,16 @@ class Observer:
                 workload = _as_exited(workload)
             seen.append(workload)
         self._rates = rates
-        return Observation(node, tuple(seen), usage)
+        in_pods_millis = sum(
+            usage[e.uid].cpu_millis for e in seen if e.uid in usage and e.namespace
+        )
+        stray = Resources(max(0, self._all_pods_millis(now_s) - in_pods_millis) if usage else 0)
+        return Observation(replace(node, used=node.used - stray), tuple(seen), usage)
+
+    def _all_pods_millis(self, now_s: float) -> int:
+        """A pod that has just come or gone has no rate, and its CPU would pass for the system's."""
+        used_us = sum(number_after("usage_usec ", e.read("cpu.stat")) for e in kubepods(self._root))
+        return round(self._all_pods.update(now_s, {"us": used_us}).get("us", 0) / 1000)
 
     def fill_in(self, workload: Workload, containers: list[ContainerStatus]) -> None:
         """Add what is in force for each container right now. For any thread."""

@@ -1,5 +1,7 @@
 """What is read from the kernel."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from k3sprio.host.cgroups import Cgroup
@@ -124,3 +126,12 @@ def test_a_second_instance_is_refused(tmp_path):
     take_lock(tmp_path / "lock")
     with pytest.raises(K3sprioError, match="already running"):
         take_lock(tmp_path / "lock")
+
+
+def test_the_cpu_of_a_pod_that_has_just_gone_is_not_put_down_to_the_system(root, proc, monkeypatch):
+    place(staying := batch("staying"), root)
+    observer = Observer(root, proc)
+    monkeypatch.setattr("k3sprio.host.observer.time", Mock(monotonic=iter([10, 11]).__next__))
+    observer.observe([staying])
+    fill(f"{root.path}/kubepods.slice", {"cpu.stat": "usage_usec 1800000"})
+    assert observer.observe([staying]).node.used.cpu_millis == 200
