@@ -130,4 +130,5 @@ def _look_again_s(scene: Scene, tracked: list[Case]) -> float:
     idle = any(case.why.reason is Reason.IDLE for case in tracked)
     if scene.claims or idle or any(case.action is not Action.NONE for case in tracked):
         return _WATCHFUL_S if scene.admitted or scene.queued else _CALM_S
-    return _CALM_S if scene.admitted else AT_REST_S
+    tight = scene.node.available_bytes * 4 < scene.node.capacity.memory_bytes
+    return _CALM_S if scene.admitted and tight else AT_REST_S

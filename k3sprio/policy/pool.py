@@ -10,7 +10,7 @@ from k3sprio.model.snapshots import Node, Swap
 from k3sprio.model.workloads import NOTHING, Phase, Resource, Resources, Role
 from k3sprio.policy.scene import Case, total_charge
 
-_CHARGED_BY_USE_ALONE = (Reason.IDLE, Reason.CANNOT_START, Reason.EXITED)
+_CHARGED_BY_USE_ALONE = (Reason.IDLE, Reason.CANNOT_START, Reason.EXITED, Reason.FINISHED)
 
 
 def usable_swap_bytes(swap: Swap, config: SwapConfig) -> int:

@@ -37,24 +37,22 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         ignored.append(f"priority.namespaces does not let {workload.namespace} claim priority")
         role, source = Role.NORMAL, "default"
 
-    own = _read_annotations(workload, ignored)
-
-    def setting(field: str, default: Any) -> Any:
-        given = (own.get(field), *(getattr(rule, field) for _, rule in rules))
-        return next((value for value in given if value is not None), default)
-
-    batch = config.batch
-    max_pause_s = setting("max_pause_s", batch.max_pause_s)
-    if "max_pause_s" in own:
-        max_pause_s = min(max(max_pause_s, batch.shortest_max_pause_s), batch.longest_max_pause_s)
+    batch, given = config.batch, _read_annotations(workload, ignored)
+    if "max_pause_s" in given:
+        at_least_s = max(given["max_pause_s"], batch.shortest_max_pause_s)
+        given["max_pause_s"] = min(at_least_s, batch.longest_max_pause_s)
+    for _, rule in rules:
+        for field, _parse in _ANNOTATIONS.values():
+            if (value := getattr(rule, field)) is not None:
+                given.setdefault(field, value)
     return Treatment(
         role=role,
         source=source,
-        on_priority=setting("on_priority", batch.on_priority),
-        active_when=setting("active_when", ActiveWhen.RUNNING),
-        max_pause_s=max_pause_s,
-        swap_bytes=None if system else _swap(workload, role, setting("swap_bytes", None), config),
-        keep_requests=setting("keep_requests", False),
+        on_priority=given.get("on_priority", batch.on_priority),
+        active_when=given.get("active_when", ActiveWhen.RUNNING),
+        max_pause_s=given.get("max_pause_s", batch.max_pause_s),
+        swap_bytes=None if system else _swap(workload, role, given.get("swap_bytes"), config),
+        keep_requests=given.get("keep_requests", False),
         system=system,
         ignored=tuple(ignored),
     )
@@ -179,7 +177,7 @@ _ANNOTATIONS: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 
 
-def _read_annotations(workload: Workload, ignored: list[str]) -> dict[str, object]:
+def _read_annotations(workload: Workload, ignored: list[str]) -> dict[str, Any]:
     """By the name of the rule's field that each stands for."""
     settings = {}
     for key, text in workload.annotations.items():

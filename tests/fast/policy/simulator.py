@@ -35,6 +35,10 @@ class Pod:
     def is_batch(self):
         return self.workload.labels.get("k3sprio.io/role") == "batch"
 
+    def is_due_to_start(self, now_s):
+        waiting = self.placed_s is not None and not (self.workload.working or self.broken)
+        return waiting and now_s - self.placed_s >= START_S
+
     def wants_at(self, now_s):
         if self.burst_s and now_s // self.burst_s % 2:
             return Resources(self.wants.cpu_millis // 2, self.wants.memory_bytes // 2)
@@ -96,11 +100,11 @@ class Simulator:
                 fits = (taken + workload.requests).fits_in(self.node.allocatable)
                 if fits:
                     pod.placed_s, taken = self.now_s, taken + workload.requests
+                    self.disturbed_s = self.now_s
                 pod.workload = in_phase(workload, Phase.WAITING if fits else Phase.UNSCHEDULABLE)
-            elif pod.placed_s is not None and not (workload.working or pod.broken):
-                if self.now_s - pod.placed_s >= START_S:
-                    pod.workload = in_phase(workload, Phase.RUNNING)
-            if pod.work_s <= 0 or (pod.workload is not workload and pod.workload != workload):
+            elif pod.is_due_to_start(self.now_s):
+                pod.workload = in_phase(workload, Phase.RUNNING)
+            if pod.work_s <= 0 or pod.workload.phase is not workload.phase:
                 self.disturbed_s = self.now_s
 
     def _share_cpu_and_memory(self, decisions, step_s):

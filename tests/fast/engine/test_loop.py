@@ -1,0 +1,133 @@
+import pytest
+
+from k3sprio.engine.loop import Engine
+from k3sprio.model.errors import K3sprioError
+from tests.fast.builders import WAITING, batch, config, observation, pod, priority
+
+JOB, URGENT = batch("job"), priority("urgent")
+
+
+def test_the_box_is_made_to_match_each_plan_and_released_at_the_end(service):
+    assert service.show(JOB) == {"job": "none"}
+    assert service.show(JOB, priority("urgent", **WAITING))["job"] == "pause"
+    assert service.show(JOB, URGENT)["job"] == "throttle"
+    service.stop()
+    assert service.box.actions == {}
+    verbs = [entry.verb for entry in service.box.entries]
+    assert (verbs[0], verbs[-1]) == ("service-start", "service-stop")
+
+
+def test_a_crash_releases_the_box_and_stops_the_heartbeat(service):
+    service.show(JOB, priority("urgent", **WAITING), after_s=1)
+    service.box.fault = OSError("the disk is gone")
+    service.engine.nudge()
+    service.thread.join()
+    assert service.crash is service.box.fault
+    assert service.box.actions == {}
+    assert service.box.entries[-1].verb == "service-stop"
+    assert service.beats[-1] == 1
+
+
+def test_a_pause_is_in_force_when_it_is_answered_and_lasts_until_resumed(service):
+    service.show(JOB)
+    assert service.order("pause", "job") == "default/job is paused until it is resumed."
+    assert service.box.actions["job"] == "pause"
+    assert service.wait(86400)["job"] == "pause"
+    assert service.order("resume", "job") == "default/job is back under the usual rules."
+    assert service.box.actions["job"] == "none"
+    commands = [(e.reason, e.actor) for e in service.box.entries if e.verb == "command"]
+    assert commands == [("pause", "root"), ("resume", "root")]
+
+
+@pytest.mark.parametrize(
+    ("verb", "for_s", "lasts_s", "action"),
+    [
+        ("pause", 90, 90, "pause"),
+        ("resume", 90, 90, "none"),
+        ("release", 90, 90, "none"),
+        ("release", None, 600, "none"),
+    ],
+)
+def test_a_timed_order_ends_on_time_even_across_a_restart(service, verb, for_s, lasts_s, action):
+    service.show(JOB, URGENT)
+    service.order(verb, "job", for_s)
+    assert service.wait(30)["job"] == action
+    service.stop()
+    service.start()
+    assert service.wait(lasts_s - 31)["job"] == action
+    assert service.wait(1)["job"] == "throttle"
+
+
+def test_a_hold_outlasts_the_empty_list_of_pods_after_a_restart(service):
+    service.show(JOB)
+    service.order("pause", "job")
+    service.stop()
+    service.box.shown = 0, observation()
+    service.start()
+    service.wait(5)
+    assert service.show(JOB)["job"] == "pause"
+
+
+def test_a_hold_goes_with_its_pod(service):
+    service.show(JOB)
+    service.order("pause", "job")
+    assert "job" in service.memo_file.read_text()
+    service.show()
+    assert "job" not in service.memo_file.read_text()
+
+
+def test_a_steady_box_writes_no_memo(service):
+    service.show(JOB, URGENT)
+    service.memo_file.unlink()
+    service.wait(3600)
+    assert not service.memo_file.exists()
+
+
+@pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"holds": {"job": 3}}'])
+def test_a_damaged_memo_is_reported_and_the_service_runs(service, caplog, damage):
+    service.stop()
+    service.memo_file.write_bytes(damage)
+    service.start()
+    assert service.show(JOB, URGENT)["job"] == "throttle"
+    assert "pauses by hand are forgotten" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("verb", "target", "complaint"),
+    [
+        ("pause", "web", "only batch work is ever restrained"),
+        ("pause", "urgent", "only batch work is ever restrained"),
+        ("pause", "jobb", r"Did you mean 'job'\?"),
+        ("pause", "twin", "could be any of a/twin, b/twin"),
+        ("resume", "job", "was not paused by hand.*add --for"),
+    ],
+)
+def test_a_wrong_order_is_refused_and_changes_nothing(service, verb, target, complaint):
+    twins = (batch("twin", uid=namespace, namespace=namespace) for namespace in "ab")
+    before = service.show(JOB, URGENT, pod("web"), *twins)
+    with pytest.raises(K3sprioError, match=complaint):
+        service.order(verb, target)
+    assert service.wait(1) == before
+
+
+@pytest.mark.parametrize("target", ["job", "default/job", "pod/job", "1234"])
+def test_a_pod_can_be_named_in_several_ways(service, target):
+    service.show(batch("job", uid="1234"), batch("other"))
+    assert service.engine.explain(target)["uid"] == "1234"
+
+
+def test_a_new_config_and_a_node_problem_take_effect_at_the_next_look(service):
+    service.show(pod("web"))
+    service.engine.set_node_problem("DiskFailing")
+    assert service.wait(0)["web"] == "none"
+    service.engine.reload(config("rules: [{match: {namespace: default}, role: batch}]"))
+    assert service.wait(0)["web"] == "pause"
+    service.engine.set_node_problem("")
+    assert service.wait(0)["web"] == "none"
+
+
+def test_before_its_first_look_the_engine_says_that_it_is_starting():
+    engine = Engine(None, config())
+    assert engine.status() is None
+    with pytest.raises(K3sprioError, match="still starting"):
+        engine.explain("job")

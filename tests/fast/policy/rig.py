@@ -1,0 +1,61 @@
+"""A run of plans over pods whose use the test sets by hand."""
+
+from k3sprio.model.plans import State
+from k3sprio.model.workloads import Phase
+from k3sprio.policy.planner import plan
+from tests.fast.builders import config, in_phase, node, snapshot
+
+
+class Rig:
+    """Plans once when it is made. Change `node`, `usage` or `seen`, then `wait`."""
+
+    def __init__(self, *workloads, settings="", on=None, usage=None, **seen):
+        self.workloads = {each.uid: each for each in workloads}
+        self.config, self.node = config(settings), on or node()
+        self.usage, self.seen = usage or {}, seen
+        self.now_s, self._state = 0, State()
+        self._look()
+
+    def __getitem__(self, uid):
+        return self.plan.decisions[uid]
+
+    def verdict(self, uid):
+        return f"{self[uid].action} {self[uid].why.reason}"
+
+    def having(self, action):
+        return {uid for uid, each in self.plan.decisions.items() if each.action == action}
+
+    def add(self, *workloads):
+        self.workloads.update({each.uid: each for each in workloads})
+        return self._look()
+
+    def start(self, uid):
+        return self.add(in_phase(self.workloads[uid], Phase.RUNNING))
+
+    def remove(self, *uids):
+        for uid in uids:
+            del self.workloads[uid]
+            self.usage.pop(uid, None)
+        return self._look()
+
+    def wait(self, seconds=1):
+        """One plan, that much later."""
+        self.now_s += seconds
+        return self._look()
+
+    def seconds_until(self, uid, verdict, *, step_s=1, most_s=7200):
+        """None if it does not come."""
+        began_s = self.now_s
+        while not self.verdict(uid).startswith(verdict):
+            if self.now_s - began_s >= most_s:
+                return None
+            self.wait(step_s)
+        return self.now_s - began_s
+
+    def _look(self):
+        self.snapshot = snapshot(
+            *self.workloads.values(), now_s=self.now_s, on=self.node, usage=self.usage, **self.seen
+        )
+        self.plan = plan(self.snapshot, self._state, self.config)
+        self._state = self.plan.state
+        return self
