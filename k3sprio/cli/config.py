@@ -1,5 +1,6 @@
 """`config check`, `config show` and `config schema`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -20,17 +21,20 @@ FileArgument = Annotated[
 
 
 @config_commands.command(epilog="Example:\n\nk3sprio config check new.yaml")
-def check(file: FileArgument = None, as_json: JsonFlag = False) -> None:
+def check(
+    file: FileArgument = None, config: ConfigOption = None, as_json: JsonFlag = False
+) -> None:
     """Report every fault in a config file, and in the monitor files that it names."""
-    from k3sprio.files.settings import load_config
+    from k3sprio.files.settings import config_in_use, load_config
     from k3sprio.health.loading import load_monitors
 
+    file = config_in_use(file or config)
     if faults := load_monitors(load_config(file).health).faults:
         raise InputError(*faults)
     if as_json:
         print_json({"ok": True, "faults": []})
-    elif file or names.CONFIG_FILE.exists():
-        print_text(f"{file or names.CONFIG_FILE} is valid.")
+    elif file:
+        print_text(f"{file} is valid.")
     else:
         print(f"There is no {names.CONFIG_FILE}, so the defaults apply.")
 
@@ -46,12 +50,13 @@ def show(file: FileArgument = None, config: ConfigOption = None, as_json: JsonFl
     if as_json:
         print_json(settings)
     else:
-        print(yaml.safe_dump(settings, sort_keys=False), end="")
+        readable = sys.stdout.encoding.lower() == "utf-8"
+        print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=readable), end="")
 
 
 @config_commands.command(epilog="Example:\n\nk3sprio config schema > config.schema.json")
-def schema() -> None:
+def schema(_: JsonFlag = False) -> None:
     """Print the config's JSON Schema, for editors."""
-    from k3sprio.model.config import Config
+    from k3sprio.files.schema import config_schema
 
-    print_json(Config.model_json_schema())
+    print_json(config_schema())

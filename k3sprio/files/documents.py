@@ -16,6 +16,7 @@ from k3sprio.model.errors import Fault, InputError, quoted
 
 MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 100_000
+_LETTERS_PER_VALUE = 100  # a long text counts as several values
 _DEEPEST_LINE = 10  # values below this depth share their parent's line
 
 Place = tuple[str | int, ...]
@@ -28,6 +29,7 @@ _BOOLEANS = {
     for spelling in (word, word.capitalize(), word.upper())
 }
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
+_NOT_BLANK = re.compile(r"\S")
 
 
 @dataclass(slots=True)
@@ -51,13 +53,15 @@ def parse_documents(text: str, file: str, *, typed: bool = True) -> list[Documen
     If `typed`, bare integers and booleans are read as such, as kubectl and k3s do. If not, every
     scalar but null stays text, for a schema to interpret.
     """
-    if typed and text.lstrip().startswith(("{", "[")) and (document := _json(text, file)):
-        return [document]
+    if typed and text.lstrip().startswith(("{", "[")) and (documents := _json(text, file)):
+        return documents
     builder = _Builder(file, typed)
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml's own limit, met as it looks ahead
+            raise _too_deep(file) from None
         raise InputError(_syntax_fault(error, text, file)) from None
     return [document for document in builder.documents if document.data is not None]
 
@@ -67,22 +71,29 @@ def _too_deep(file: str, line: int | None = None) -> InputError:
     return InputError(Fault(file, message, "Check that it is the right file.", line))
 
 
-def _json(text: str, file: str) -> Document | None:
-    """The fast path. JSON is YAML too, so whatever fails here gets its message from there."""
+def _json(text: str, file: str) -> list[Document]:
+    """One value, or several in a row as jq prints them.
+
+    JSON is YAML too, so whatever fails here gets its message from there.
+    """
+    decoder, values, end = json.JSONDecoder(), [], 0
     try:
-        data = json.loads(text)
+        while start := _NOT_BLANK.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
     except (ValueError, RecursionError):
-        return None
-    level = [data]
-    for _ in range(MAX_DEPTH):
-        children = (child for item in level for child in _children(item))
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
-            return Document(file, data)
-    raise _too_deep(file)
+        return []
+    if _depth(values) > MAX_DEPTH + 1:
+        raise _too_deep(file)
+    return [Document(file, value) for value in values if value is not None]
 
 
-def _children(value: Any) -> Any:
-    return value.values() if isinstance(value, dict) else value
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [c for each in level for c in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
 
 
 def _syntax_fault(error: yaml.YAMLError, text: str, file: str) -> Fault:
@@ -91,8 +102,16 @@ def _syntax_fault(error: yaml.YAMLError, text: str, file: str) -> Fault:
         return Fault(file, "is not a text file", "Save it as UTF-8 text.")
     lines = text.split("\n")
     index = min(error.problem_mark.line, len(lines) - 1)
-    tabbed = re.match(r" *\t", lines[index])
-    fix = "Indent with spaces, not tabs." if tabbed else "Check the indentation and the quotes."
+    fix = "Check the indentation and the quotes."
+    if re.match(r" *\t", lines[index]):
+        fix = "Indent with spaces, not tabs."
+    elif lines[index].startswith("```"):
+        fix = "Remove the lines of backticks."
+    elif "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        fix = f"Replace the no-break spaces, from line {line} on, with plain ones."
+    elif "alias" in str(error.context):
+        fix = "Put quotes around a value that starts with *."
     return Fault(file, f"is not valid YAML or JSON: {error.problem}", fix, index + 1)
 
 
@@ -147,11 +166,13 @@ class _Builder:
             elif self._typed:
                 value = int(value) if _INTEGER.fullmatch(value) else _BOOLEANS.get(value, value)
         self._add(value)
+        self._values += len(event.value) // _LETTERS_PER_VALUE
         if event.anchor:
-            self._anchors[event.anchor] = value, 1
+            self._anchors[event.anchor] = value, 1 + len(event.value) // _LETTERS_PER_VALUE
 
     def _key(self, parent: _Open, key: str) -> None:
         parent.key = key
+        self._values += len(key) // _LETTERS_PER_VALUE
         document, place = self.documents[-1], (*parent.place, key)
         if key in parent.value:
             document.duplicates.append((place, self._line))
@@ -167,6 +188,8 @@ class _Builder:
         if self._aliased_values > MAX_ALIASED_VALUES:
             message = f"aliases expand to more than the limit of {MAX_ALIASED_VALUES:,} values"
             raise self._error(message, "Use fewer aliases.")
+        if len(self._open) + _depth(value) > MAX_DEPTH:
+            raise _too_deep(self._file, self._line)
         self._add(value)
 
     def _add(self, value: Any) -> Place:

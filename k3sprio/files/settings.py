@@ -1,14 +1,17 @@
 """config.yaml, read into a `Config` or refused with every fault at once."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from k3sprio.files.documents import Document, parse_documents
+from k3sprio.files.documents import Document, Place, parse_documents
 from k3sprio.files.text import read_text
 from k3sprio.model import names
 from k3sprio.model.config import Config
@@ -17,6 +20,7 @@ from k3sprio.model.quantities import MIB
 from k3sprio.model.sections import Section, bare_key, key_of
 
 MAX_CONFIG_BYTES = MIB
+MOST_FAULTS = 100
 
 _SHAPES = {
     "model_type": "keys and values, indented below it",
@@ -29,15 +33,29 @@ _SHAPES = {
     "int_type": "a whole number",
     "float_parsing": "a number, such as 1.5",
     "float_type": "a number, such as 1.5",
+    "finite_number": "a number, such as 1.5",
+    "ip_any_address": "an IP address, such as 127.0.0.1",
+    "greater_than_equal": "{ge:.12g} or more",
+    "less_than_equal": "{le:.12g} or less",
 }
 
 
-def load_config(path: Path | None = None) -> Config:
+def config_in_use(path: Path | None = None) -> Path | None:
     """A file that the user names must exist; the usual one need not."""
-    if path is None and not names.CONFIG_FILE.exists():
-        return Config()
-    path = path or names.CONFIG_FILE
-    return parse_config(read_text(path, MAX_CONFIG_BYTES), str(path))
+    if path:
+        return path
+    try:
+        os.lstat(names.CONFIG_FILE)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        pass  # it may well be there, and reading it says what is wrong
+    return names.CONFIG_FILE
+
+
+def load_config(path: Path | None = None) -> Config:
+    path = config_in_use(path)
+    return parse_config(read_text(path, MAX_CONFIG_BYTES), str(path)) if path else Config()
 
 
 def parse_config(text: str, file: str = "config.yaml") -> Config:
@@ -50,13 +68,42 @@ def parse_config(text: str, file: str = "config.yaml") -> Config:
         replace(document.fault(place, "this key appears twice", "Merge the two."), line=line)
         for place, line in document.duplicates
     ]
+    faults += [
+        document.fault(place, "this key appears twice, in two spellings", "Remove one.")
+        for place in _respelled(document.data, ())
+    ]
     try:
         config = Config.model_validate(document.data)
     except ValidationError as error:
-        faults += [_fault(document, detail) for detail in error.errors()]
-    if faults:
-        raise InputError(*sorted(faults, key=lambda fault: fault.line or 0))
-    return config
+        faults += [_fault(document, detail) for detail in islice(error.errors(), MOST_FAULTS + 1)]
+    if not faults:
+        return config
+    faults.sort(key=lambda fault: fault.line or 0)
+    if len(faults) > MOST_FAULTS:
+        faults[MOST_FAULTS:] = [Fault(file, "has more faults", "Check that it is the right file.")]
+    raise InputError(*faults)
+
+
+def _respelled(data: Any, place: Place) -> Iterator[Place]:
+    """Keys that a section would read as one. Labels and the like are keyed by users' words."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from _respelled(item, (*place, index))
+    elif isinstance(data, dict):
+        path = tuple(bare_key(step) for step in place if isinstance(step, str))
+        if path not in _bare_paths():
+            return
+        seen = set()
+        for key, value in data.items():
+            if bare_key(key) in seen:
+                yield *place, key
+            seen.add(bare_key(key))
+            yield from _respelled(value, (*place, key))
+
+
+@cache
+def _bare_paths() -> set[tuple[str, ...]]:
+    return {tuple(map(bare_key, path)) for path, _ in _sections(Config, ())}
 
 
 def _fault(document: Document, detail: ErrorDetails) -> Fault:
@@ -74,8 +121,11 @@ def _fault(document: Document, detail: ErrorDetails) -> Fault:
         choices = detail["ctx"]["expected"]
         hint = did_you_mean(str(value), choices.split("'")[1::2]) or f"Write {choices}."
         return document.fault(place, f"{quoted(value)} is not a choice here", hint)
-    fix = f"Write {_SHAPES[kind]}" if kind in _SHAPES else detail["msg"].replace("Input", "It")
-    return document.fault(place, f"{quoted(value)} is not valid here", f"{fix}.")
+    fix = detail["msg"].replace("Input", "It")
+    if kind in _SHAPES:
+        fix = f"Write {_SHAPES[kind].format_map(detail.get('ctx', {}))}"
+    what = "it has no value" if value is None else f"{quoted(value)} is not valid here"
+    return document.fault(place, what, f"{fix}.")
 
 
 def _as_written(data: Any, location: tuple[str | int, ...]) -> list[str | int]:
@@ -83,10 +133,11 @@ def _as_written(data: Any, location: tuple[str | int, ...]) -> list[str | int]:
     place: list[str | int] = []
     for step in location:
         if isinstance(data, dict) and isinstance(step, str):
-            step = next((key for key in data if bare_key(key) == bare_key(step)), step)
+            if step not in data:
+                step = next((key for key in data if bare_key(key) == bare_key(step)), step)
             data = data.get(step)
         elif isinstance(step, int):
-            if not isinstance(data, list):  # one value, given in place of a list
+            if not isinstance(data, list) or step >= len(data):  # one value in place of a list
                 continue
             data = data[step]
         place.append(step)
@@ -102,10 +153,11 @@ def _key_hint(location: tuple[str | int, ...]) -> str:
         for path, keys in keys_by_path.items()
         if bare_key(key) in map(bare_key, keys)
     ]
-    if homes:
-        nearest = min(homes, key=lambda home: not home.startswith(".".join(parents)))
-        return f"It belongs under {nearest}."
-    return did_you_mean(key, siblings) or f"The keys here are: {', '.join(siblings)}."
+    below = [home for home in homes if home.startswith(".".join(parents))]
+    near = did_you_mean(key, siblings)
+    if below or (homes and not near):
+        return f"It belongs under {' or '.join(below or homes)}."
+    return near or f"The keys here are: {', '.join(siblings)}."
 
 
 def _sections(

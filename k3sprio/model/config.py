@@ -1,22 +1,24 @@
 """The settings in config.yaml. Every one has a default; docs/config.md explains them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, IPvAnyAddress, model_validator
+from pydantic import AfterValidator, Field, IPvAnyAddress, field_serializer, model_validator
 
 from k3sprio.model import quantities
 from k3sprio.model.errors import quoted
 from k3sprio.model.health_config import HealthConfig
 from k3sprio.model.quantities import MIB, UNLIMITED_BYTES
 from k3sprio.model.sections import (
+    WITH_PERCENT_SIGN,
     AnyCase,
     Bytes,
     CpuMillis,
-    OneOrMany,
+    Names,
     Percent,
     Seconds,
     Section,
     as_text,
+    at_least,
 )
 from k3sprio.model.windows import Window
 from k3sprio.model.workloads import Resource, Role, Word
@@ -56,14 +58,18 @@ def allowance_text(size_bytes: int) -> str:
 
 _READ_ALLOWANCE, _SHOW_ALLOWANCE = as_text(parse_allowance_bytes, allowance_text)
 Allowance = Annotated[int, _READ_ALLOWANCE, _SHOW_ALLOWANCE]
-Share = Annotated[Percent, Field(le=100)]
+Share = Annotated[int, Field(ge=0, le=100), WITH_PERCENT_SIGN]
+Threshold = Annotated[int, Field(ge=1, le=100), WITH_PERCENT_SIGN]
+OpenThreshold = Annotated[int, Field(ge=1), WITH_PERCENT_SIGN]  # may pass 100
+Priority = Annotated[int, Field(ge=-(2**31), le=2**31)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-CpuCap = Annotated[CpuMillis, Field(ge=10)]  # the kernel's least: 1 ms in each 100 ms
+# The kernel's least is 1 ms in each 100 ms.
+CpuCap = Annotated[CpuMillis, at_least(10, quantities.cpu_quantity)]
 
 
 class PriorityRange(Section):
-    min: int = -(2**31)
-    max: int = 2**31
+    min: Priority = -(2**31)
+    max: Priority = 2**31
 
     @model_validator(mode="after")
     def _ordered(self) -> "PriorityRange":
@@ -75,12 +81,12 @@ class PriorityRange(Section):
 class Match(Section):
     """All that is given must match. A list matches if any item does; `*` and `?` are wildcards."""
 
-    namespace: OneOrMany[str] = ()
+    namespace: Names = ()
     labels: dict[str, str] = Field(default_factory=dict)
-    priority_class: OneOrMany[str] = ()
+    priority_class: Names = ()
     priority: PriorityRange | None = None
-    owner: OneOrMany[str] = ()  # `Job` or `CronJob/nightly-*`
-    unit: OneOrMany[str] = ()
+    owner: Names = ()  # `Job` or `CronJob/nightly-*`
+    unit: Names = ()
 
     @model_validator(mode="after")
     def _pods_or_units(self) -> "Match":
@@ -102,13 +108,19 @@ class Rule(Section):
     max_pause_s: Seconds | None = None
     keep_requests: bool | None = None
 
+    @model_validator(mode="after")
+    def _sets_something(self) -> "Rule":
+        if self.model_fields_set <= {"name", "match"}:
+            raise ValueError("this rule sets nothing. Add a role, level with match")
+        return self
+
 
 class PriorityConfig(Section):
-    namespaces: OneOrMany[str] = ("*",)
+    namespaces: Names = ("*",)
     start_timeout_s: Seconds = 60
     busy_cpu_millis: CpuMillis = 100
     idle_delay_s: Seconds = 30
-    stall_percent: Annotated[Share, Field(ge=1)] = 10
+    stall_percent: Threshold = 10
 
 
 class BatchConfig(Section):
@@ -116,14 +128,14 @@ class BatchConfig(Section):
     max_pause_s: Seconds = 600
     shortest_max_pause_s: Seconds = 10
     longest_max_pause_s: Seconds = 86400
-    turn_s: Annotated[Seconds, Field(ge=1)] = 120
+    turn_s: Annotated[Seconds, at_least(1, quantities.duration_text)] = 120
     turn_cpu_millis: CpuCap = 100
     cpu_floor_millis: CpuCap = 20
     probe_cpu_floor_millis: CpuCap = 250
     eased_cpu_millis: CpuCap = 600
     min_hold_s: Seconds = 5
     resume_gap_s: Seconds = 2
-    disk_bytes_per_second: Annotated[Bytes, Field(ge=4096)] | None = None
+    disk_bytes_per_second: Annotated[Bytes, at_least(4096, quantities.bytes_quantity)] | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> "BatchConfig":
@@ -135,8 +147,10 @@ class BatchConfig(Section):
 class Trigger(Section):
     """Batch work is held back above the upper percent, until it is down to the lower."""
 
+    usual_percents: ClassVar[dict[int, int]] = {}  # the lower that goes with the default upper
+
     enabled: bool = True
-    upper_percent: Annotated[Percent, Field(ge=1)]
+    upper_percent: OpenThreshold
     lower_percent: Percent | None = None
     priority_threshold: int | None = None  # workloads above it are never taken
 
@@ -151,40 +165,49 @@ class Trigger(Section):
 
     @property
     def target_percent(self) -> int:
-        if self.lower_percent is None:
-            return max(0, self.upper_percent - DEFAULT_GAP_PERCENT)
-        return self.lower_percent
+        if self.lower_percent is not None:
+            return self.lower_percent
+        just_below = max(0, self.upper_percent - DEFAULT_GAP_PERCENT)
+        return self.usual_percents.get(self.upper_percent, just_below)
+
+    @field_serializer("lower_percent")
+    def _in_force(self, _: int | None) -> int:
+        return self.target_percent
 
 
 class CpuRequestsTrigger(Trigger):
-    upper_percent: Annotated[Percent, Field(ge=1)] = 110
+    usual_percents: ClassVar[dict[int, int]] = {110: 100}
+    upper_percent: OpenThreshold = 110
 
 
 class MemoryRequestsTrigger(Trigger):
-    upper_percent: Annotated[Percent, Field(ge=1)] = 105
+    usual_percents: ClassVar[dict[int, int]] = {105: 100}
+    upper_percent: OpenThreshold = 105
 
 
-class UsageTrigger(Trigger):
-    upper_percent: Annotated[Share, Field(ge=1)] = 95
+class CpuUsageTrigger(Trigger):
+    upper_percent: Threshold = 95
 
 
-def _trigger(**keys: Any) -> Any:
-    return Field(default=keys, validate_default=True)
+class MemoryUsageTrigger(Trigger):
+    usual_percents: ClassVar[dict[int, int]] = {95: 90}
+    upper_percent: Threshold = 95
 
 
 class CpuPoolConfig(Section):
     margin_percent: Share = 5
     floor_millis: CpuMillis = 50
-    requests: CpuRequestsTrigger = _trigger(lower_percent=100)
-    usage: UsageTrigger = _trigger(enabled=False)  # a busy CPU is the aim, not a danger
+    requests: CpuRequestsTrigger = Field(default_factory=CpuRequestsTrigger)
+    # Off until it is mentioned: a busy CPU is the aim, not a danger.
+    usage: CpuUsageTrigger = Field(default_factory=lambda: CpuUsageTrigger(enabled=False))
 
 
 class MemoryPoolConfig(Section):
     margin_percent: Share = 5
     floor_bytes: Bytes = 32 * MIB
     overcommit_ratio: Annotated[float, Field(ge=1, le=100)] = 1.0
-    requests: MemoryRequestsTrigger = _trigger(lower_percent=100)
-    usage: UsageTrigger = _trigger(lower_percent=90)
+    requests: MemoryRequestsTrigger = Field(default_factory=MemoryRequestsTrigger)
+    usage: MemoryUsageTrigger = Field(default_factory=MemoryUsageTrigger)
 
 
 class PoolConfig(Section):
@@ -200,7 +223,7 @@ class SwapConfig(Section):
     max_per_pod_bytes: Allowance = UNLIMITED_BYTES
     soft_percent: Share = 80
     hard_percent: Share = 95
-    thrash_percent: Annotated[Share, Field(ge=1)] = 30
+    thrash_percent: Threshold = 30
     evict: bool = False
     daily_write_budget_bytes: Bytes | None = None
     trim: bool = False
@@ -214,7 +237,7 @@ class SwapConfig(Section):
 
 
 class HistoryConfig(Section):
-    retention_s: Annotated[Seconds, Field(ge=3600)] = 90 * 86400
+    retention_s: Annotated[Seconds, at_least(3600, quantities.duration_text)] = 90 * 86400
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
 
 
@@ -228,8 +251,14 @@ class MetricsConfig(Section):
     port: Port = 10282
 
 
+def _known_version(version: int) -> int:
+    if version != 1:
+        raise ValueError(f"this k3sprio cannot read version {version}. Write 1, or upgrade k3sprio")
+    return version
+
+
 class Config(Section):
-    version: Annotated[int, Field(ge=1, le=1)] = 1
+    version: Annotated[int, AfterValidator(_known_version)] = 1
     rules: tuple[Rule, ...] = ()
     windows: tuple[Window, ...] = ()
     priority: PriorityConfig = Field(default_factory=PriorityConfig)
@@ -240,3 +269,9 @@ class Config(Section):
     webhook: WebhookConfig = Field(default_factory=WebhookConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     health: HealthConfig = Field(default_factory=HealthConfig)
+
+    @model_validator(mode="after")
+    def _two_ports(self) -> "Config":
+        if self.metrics.enabled and self.metrics.port == self.webhook.port:
+            raise ValueError("webhook.port and metrics.port are the same. Change one")
+        return self

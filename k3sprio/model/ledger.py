@@ -1,6 +1,7 @@
 """The requests that a batch pod was written with, kept in an annotation on it."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from k3sprio.model.workloads import NOTHING, Json, Resource, Resources
 FORMAT_VERSION = 1
 WHOLE_POD = "."  # stands for `spec.resources`; no container can have this name
 _LONGEST_TEXT = 32_768
+_MOST = 1 << 50  # beyond any box, and small enough that sums fit the kernel's and SQLite's 64 bits
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ def resources_of(quantities: Mapping[str, Any] | None) -> Resources:
     if not quantities:
         return NOTHING
     cpu, memory = (parse_quantity(quantities.get(resource.value) or 0) for resource in Resource)
-    return Resources(-(-cpu * 1000 // 1), -(-memory // 1))
+    return Resources(min(math.ceil(cpu * 1000), _MOST), min(math.ceil(memory), _MOST))
 
 
 def quantities_of(amounts: Resources) -> dict[str, str]:

@@ -34,6 +34,7 @@ _SECONDS = {
     for name in names.split()
 }
 _LONGEST_DURATION_S = 100 * 365 * 86400
+_MOST_CORES = 4096
 
 
 def parse_quantity(text: object) -> Fraction:
@@ -49,7 +50,9 @@ def parse_cpu_millis(text: object) -> int:
     match = _QUANTITY.fullmatch(str(text).strip())
     if not match or (match[3] or "") not in ("", "m"):
         raise ValueError(f"{quoted(text)} is not a CPU amount. Write it like 250m or 1.5")
-    return math.ceil(parse_quantity(text) * 1000)
+    if (cores := parse_quantity(text)) > _MOST_CORES:
+        raise ValueError(f"{quoted(text)} is more CPUs than any box has. Write it like 250m or 1.5")
+    return math.ceil(cores * 1000)
 
 
 def parse_bytes(text: object) -> int:

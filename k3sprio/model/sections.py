@@ -3,9 +3,18 @@
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
 from k3sprio.model import quantities
+from k3sprio.model.errors import quoted
 
 _Item = TypeVar("_Item")
 
@@ -43,15 +52,32 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         known = {bare_key(key): key for key in cls.known_keys()}
-        respelled = {known.get(bare_key(key), key): value for key, value in data.items()}
-        if len(respelled) < len(data):
-            raise ValueError("a key appears twice, in two spellings. Remove one")
-        keys = known.values()
-        return {k: value for k, value in respelled.items() if value is not None or k not in keys}
+        return {
+            known.get(bare_key(key), key): value
+            for key, value in data.items()
+            if value is not None or bare_key(key) not in known
+        }
 
 
 def as_text(parse: Callable[[Any], Any], show: Callable[[Any], str]) -> tuple[Any, Any]:
     return BeforeValidator(parse, json_schema_input_type=str | float), PlainSerializer(show)
+
+
+def at_least(least: float, show: Callable[[Any], str]) -> AfterValidator:
+    """A bound whose message has the unit in it."""
+
+    def check(value: float) -> float:
+        if value < least:
+            raise ValueError(f"{show(value)} is too little. Write {show(least)} or more")
+        return value
+
+    return AfterValidator(check)
+
+
+def _one_name(pattern: str) -> str:
+    if len(pattern.replace(",", " ").split()) != 1:
+        raise ValueError(f"{quoted(pattern)} is not one name. Write several like [first, second]")
+    return pattern.strip()
 
 
 def _lowercase(value: Any) -> Any:
@@ -69,6 +95,12 @@ _READ_CPU, _SHOW_CPU = as_text(quantities.parse_cpu_millis, quantities.cpu_quant
 Seconds = Annotated[float, _READ_S, _SHOW_S]
 Bytes = Annotated[int, _READ_BYTES, _SHOW_BYTES]
 CpuMillis = Annotated[int, _READ_CPU, _SHOW_CPU]
-Percent = Annotated[int, Field(ge=0), BeforeValidator(lambda v: str(v).strip().removesuffix("%"))]
+WITH_PERCENT_SIGN = BeforeValidator(
+    lambda value: str(value).strip().removesuffix("%"), json_schema_input_type=int | str
+)
+Percent = Annotated[int, Field(ge=0), WITH_PERCENT_SIGN]
 AnyCase = Annotated[_Item, BeforeValidator(_lowercase)]
-OneOrMany = Annotated[tuple[_Item, ...], BeforeValidator(_as_list)]
+OneOrMany = Annotated[
+    tuple[_Item, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+]
+Names = OneOrMany[Annotated[str, AfterValidator(_one_name)]]

@@ -66,7 +66,7 @@ class Window(Section):
 
     @model_validator(mode="after")
     def _not_empty(self) -> "Window":
-        if self.from_ == self.to:
+        if self.from_ == self.to or (self.from_, self.to) == (_MINUTES_A_DAY, 0):
             raise ValueError("from and to are the same. For whole days, write 00:00 and 24:00")
         return self
 
