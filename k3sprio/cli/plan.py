@@ -10,7 +10,7 @@ from k3sprio.cli.options import ConfigOption, NodeNameOption
 from k3sprio.cli.output import JsonFlag, print_json
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import MIB, cpu_quantity, human_bytes, parse_bytes
-from k3sprio.model.status import Status
+from k3sprio.model.status import Status, WorkloadStatus
 
 commands = typer.Typer()
 
@@ -26,7 +26,7 @@ def _size(text: str) -> int:
 
 @commands.command(
     epilog="Examples:"
-    "\n\nkubectl get nodes,pods -A -o yaml > box.yaml"
+    "\n\nkubectl get nodes,namespaces,pods -A -o yaml > box.yaml"
     "\n\nk3sprio plan box.yaml --swap 8Gi"
     "\n\nk3sprio plan box.yaml new-job.yaml --config new.yaml"
 )
@@ -67,7 +67,7 @@ def _lines(status: Status) -> list[str]:
     from k3sprio.control.tables import section, table
     from k3sprio.control.text import pool_lines, warning_lines, workload_title
 
-    shown = [pod for pod in status["pods"] if pod["role"] != "normal" or pod["warnings"]]
+    shown = [pod for pod in status["pods"] if _matters(pod)]
     rows = [("WORKLOAD", "ROLE", "ACTION", "CPU", "RAM", "REASON")]
     for pod in sorted(
         shown, key=lambda pod: (pod["role"] != "priority", pod["queue_position"] or 0)
@@ -79,6 +79,12 @@ def _lines(status: Status) -> list[str]:
         why = f"{pod['reason']}: {pod['message']}"
         rows.append((workload_title(pod), pod["role"], pod["action"], cpu, memory, why))
     lines = [printable(status["summary"]), "", *(table(rows) if shown else ())]
-    lines.append(f"{len(status['pods']) - len(shown)} normal pods are left alone.")
-    lines += section("The batch pool", pool_lines(status["pool"]))
+    if hidden := len(status["pods"]) - len(shown):
+        lines.append(f"{hidden} normal or finished not shown; --json shows them.")
+    lines += pool_lines(status["pool"])
     return lines + warning_lines(shown) + section("Notices", status["notices"])
+
+
+def _matters(pod: WorkloadStatus) -> bool:
+    treated = pod["role"] != "normal" or pod["warnings"] or pod["settings"]
+    return bool(treated) and pod["state"] != "finished"

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import urllib3
 from kubernetes.client import ApiClient, Configuration
@@ -23,6 +23,7 @@ APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CONNECT_TIMEOUT_S = 5
 _PAGE_SIZE = 50  # keeps the peak of a listing small
 
@@ -145,6 +146,8 @@ class Api:
                     f"Cannot use the kubeconfig {self.kubeconfig} ({type(error).__name__}). "
                     "Start k3s and run as root, or name another file with --kubeconfig.",
                 ) from None
+            if urlsplit(configuration.host).hostname in _LOOPBACK:  # as kubectl does
+                configuration.proxy = None  # whatever HTTPS_PROXY says
             if not configuration.verify_ssl:  # the kubeconfig asks for it
                 urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
             self._client = client = ApiClient(configuration)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from k3sprio.cluster.context import NodeFacts, find_node, is_here
-from k3sprio.cluster.dumps import Dump, DumpedPod
+from k3sprio.cluster.context import find_node, is_here
+from k3sprio.cluster.dumps import Dump, DumpedNode, DumpedPod
+from k3sprio.cluster.placement import crowded_out, place
 from k3sprio.model.config import Config
-from k3sprio.model.errors import K3sprioError
+from k3sprio.model.errors import K3sprioError, quoted
 from k3sprio.model.ledger import pod_total, resources_of
 from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Node, Snapshot, Swap
@@ -19,49 +20,60 @@ from k3sprio.policy.settling import settle
 def forecast(
     dump: Dump, config: Config, now_at: float, *, swap_bytes: int | None, node_name: str | None
 ) -> tuple[Snapshot, Plan]:
-    facts = _the_node(dump, node_name)
-    swap = Swap(disk_bytes=dump.swap_bytes[facts.name] if swap_bytes is None else swap_bytes)
+    dumped = _the_node(dump, node_name)
+    facts = dumped.facts
+    swap = Swap(disk_bytes=dumped.swap_bytes if swap_bytes is None else swap_bytes)
     node = Node(
         facts.name, facts.capacity, facts.allocatable, NOTHING, swap, peers=len(dump.nodes) - 1
     )
     pods = [p for p in dump.pods if is_here(p.workload, node.name, node.peers) or _is_new(p)]
-    workloads = [_as_admitted(pod, dump, node, config) for pod in pods]
-    return settle(node, workloads, {pod.workload.uid for pod in pods if pod.stuck}, config, now_at)
+    admitted = [replace(pod, workload=_as_admitted(pod, dump, node, config)) for pod in pods]
+    workloads, notices = place(dumped, admitted, crowded_out(dumped, pods))
+    if elsewhere := len(dump.pods) - len(pods):
+        notices.append(f"Pods that are not on {node.name} are left out: {elsewhere}.")
+    if swap_bytes is None and not swap.disk_bytes:
+        notices.append(f"{node.name} reports no swap. If it has some, or will, give --swap SIZE.")
+
+    stuck = {pod.workload.uid for pod in pods if pod.stuck}
+    snapshot, plan = settle(node, workloads, stuck, config, now_at)
+    return replace(snapshot, box=replace(snapshot.box, notices=(*notices, *dump.notices))), plan
 
 
 def _is_new(pod: DumpedPod) -> bool:
-    return not pod.deployed and not pod.workload.node_name
+    return not pod.found.deployed and not pod.workload.node_name
 
 
-def _the_node(dump: Dump, given: str | None) -> NodeFacts:
-    nodes = {node.name: node for node in dump.nodes}
-    if not nodes:
+def _the_node(dump: Dump, given: str | None) -> DumpedNode:
+    if not dump.nodes:
         raise K3sprioError(
             "No Node is in the files, so the size of the box is unknown. "
             "Add the output of kubectl get nodes,pods -A -o yaml."
         )
-    name = find_node(list(nodes), given) or next(iter(nodes))
-    if name not in nodes:
+    name = find_node(list(dump.nodes), given) or next(iter(dump.nodes))
+    if name not in dump.nodes:
         raise K3sprioError(
-            f"There is no node {name!r}. Set --node-name to one of {', '.join(nodes)}."
+            f"There is no node {quoted(name)}. Set --node-name to one of {', '.join(dump.nodes)}."
         )
-    if not (nodes[name].allocatable.cpu_millis and nodes[name].allocatable.memory_bytes):
-        raise K3sprioError(f"Node {name!r} has no status.allocatable. Save it with kubectl again.")
-    return nodes[name]
+    allocatable = dump.nodes[name].facts.allocatable
+    if not (allocatable.cpu_millis and allocatable.memory_bytes):
+        raise K3sprioError(
+            f"Node {quoted(name)} has no status.allocatable. Save it with kubectl again."
+        )
+    return dump.nodes[name]
 
 
 def _as_admitted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> Workload:
-    workload = pod.workload
+    workload, deployed = pod.workload, pod.found.deployed
     treatment = treatment_of(workload, config)
     if treatment.role is not Role.BATCH or node.peers or workload.phase is Phase.FINISHED:
         return workload
-    if pod.deployed and not admission.holds_unexplained_requests(workload):
+    if deployed and not admission.holds_unexplained_requests(workload):
         return workload
-    lower = admission.lower_in_place if pod.deployed and not workload.gated else admission.lower
-    around, swap_bytes = (
-        dump.surroundings[workload.namespace],
-        usable_swap_bytes(node.swap, config.swap),
-    )
+    if workload.phase is Phase.UNSCHEDULABLE:  # only a pod that runs can be adopted
+        return workload
+    lower = admission.lower_in_place if deployed and not workload.gated else admission.lower
+    around = dump.surroundings[workload.namespace]
+    swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
     def admit(item: Json) -> Workload:
         spec, lowering = item["spec"], lower(item, workload, treatment, around, swap_bytes)
@@ -69,7 +81,7 @@ def _as_admitted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> Work
             workload,
             requests=pod_total(spec, lowering.requests) + resources_of(spec.get("overhead")),
             kept=lowering.ledger.kept,
-            gated=workload.gated or (not pod.deployed and admission.may_be_gated(spec, workload)),
+            gated=workload.gated or (not deployed and admission.may_be_gated(spec, workload)),
         )
 
     return pod.found.read(admit)

@@ -26,7 +26,7 @@ _CRON_SUFFIX = re.compile(r"-\d{8,}$")  # the scheduled time, in minutes since 1
 
 def parse_pod(pod: Json) -> Workload:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
-    labels, annotations = _texts(metadata.get("labels")), _texts(metadata.get("annotations"))
+    labels, annotations = texts(metadata.get("labels")), texts(metadata.get("annotations"))
     name = str(metadata.get("name") or metadata.get("generateName") or "")
     namespace = str(metadata.get("namespace") or "default")
     uid = str(metadata.get("uid") or f"{namespace}/{name}")
@@ -79,7 +79,7 @@ def parse_pod(pod: Json) -> Workload:
     )
 
 
-def _texts(mapping: Json | None) -> dict[str, str]:
+def texts(mapping: Json | None) -> dict[str, str]:
     """Hand-written manifests hold bare numbers and booleans."""
     return {
         key: str(value).lower() if isinstance(value, bool) else str(value)
@@ -107,7 +107,7 @@ def _owners(metadata: Json, labels: dict[str, str]) -> Iterator[Owner]:
             yield Owner("CronJob", _CRON_SUFFIX.sub("", name))
 
 
-def _condition(status: Json, kind: str) -> Json:
+def condition(status: Json, kind: str) -> Json:
     return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
 
 
@@ -119,14 +119,14 @@ def _part(state: Json, *keys: str) -> Any:
 def _phase(status: Json, states: dict[str, Json]) -> Phase:
     if status.get("phase") in ("Succeeded", "Failed"):
         return Phase.FINISHED
-    if _condition(status, "PodScheduled").get("reason") == "Unschedulable":
+    if condition(status, "PodScheduled").get("reason") == "Unschedulable":
         return Phase.UNSCHEDULABLE
     began = any(state.get("containerID") for state in states.values())
     return Phase.RUNNING if began or status.get("phase") == "Running" else Phase.WAITING
 
 
 def _ending(status: Json, states: dict[str, Json]) -> Ending | None:
-    disruption = _condition(status, "DisruptionTarget")
+    disruption = condition(status, "DisruptionTarget")
     if disruption.get("status") == "True":
         return Ending(disruption.get("reason") or "Disrupted", killed=True)
     if status.get("phase") != "Failed":

@@ -69,8 +69,8 @@ class Watch:
             "timeoutSeconds": str(WATCH_S),
         }
         for event in self._api.stream(self._path, query, SILENCE_S):
-            kind, item = event["type"], event["object"]
-            if kind == "ERROR":
+            kind, item = event.get("type", "ERROR"), event.get("object", event)
+            if kind == "ERROR":  # or a bare Status
                 raise ApiError(item.get("code", 0), f"watch {self._path}: {item.get('message')}")
             self._version = item["metadata"]["resourceVersion"]
             if self._stopped.is_set():

@@ -1,0 +1,160 @@
+import pytest
+
+from k3sprio.cluster import watch
+from k3sprio.cluster.pods import parse_pod
+from k3sprio.cluster.view import ClusterView
+from k3sprio.cluster.watch import Mirror
+from k3sprio.model.workloads import Phase
+from tests.fast.cluster.manifests import namespace, node, pod, running, thing
+from tests.fast.cluster.server import wait_for
+
+ALL, PODS = "/api/v1/pods", "/api/v1/namespaces/default/pods"
+
+
+@pytest.fixture
+def changes():
+    return []
+
+
+@pytest.fixture
+def mirror(server, api, changes):
+    server.put(PODS, pod("first"))
+    made = Mirror(api, ALL, parse_pod, lambda: changes.append(1))
+    made.watch.start()
+    wait_for(lambda: server.watched(ALL))
+    return made
+
+
+def holds(mirror, *names):
+    wait_for(lambda: {each.name for each in mirror.items()} == set(names))
+
+
+def listings(server):
+    return sum("limit" in request.query for request in server.requests)
+
+
+def change_unheard(server):
+    server.delete(f"{PODS}/first", silently=True)
+    server.put(PODS, pod("second"), silently=True)
+
+
+def assert_recovers(server, mirror):
+    holds(mirror, "second")
+    server.put(PODS, pod("third"))
+    holds(mirror, "second", "third")
+    wait_for(lambda: not mirror.watch.trouble)
+
+
+def test_only_a_change_that_matters_wakes_the_loop(server, mirror, changes):
+    server.put(PODS, {**pod("first"), "status": {"podIP": "10.42.0.9"}})
+    server.delete(f"{PODS}/first")
+    holds(mirror)
+    wait_for(lambda: len(changes) >= 2)
+    assert len(changes) == 2  # the list and the deletion
+
+
+def test_a_watch_that_ends_goes_on_from_its_bookmark(server, mirror):
+    server.put("/api/v1/nodes", node())
+    server.send(PODS, {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "2"}}})
+    server.end_watches()
+    wait_for(lambda: server.watched(ALL))
+    assert server.requests[-1].query["resourceVersion"] == "2"
+    assert listings(server) == 1
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}},
+        {"type": "ERROR", "object": {"code": 504, "message": "Too large resource version"}},
+        {"kind": "Status", "code": 500},
+        b"<html>Bad Gateway</html>\n",
+    ],
+    ids=["410", "504", "no-event", "no-json"],
+)
+def test_lists_again_after(server, mirror, event):
+    change_unheard(server)
+    server.send(PODS, event)
+    assert_recovers(server, mirror)
+
+
+def test_lists_again_after_silence(server, mirror, monkeypatch):
+    monkeypatch.setattr(watch, "SILENCE_S", 0.1)
+    server.end_watches()
+    change_unheard(server)
+    assert_recovers(server, mirror)
+
+
+@pytest.mark.parametrize("new_certificates", [False, True])
+def test_outlasts_a_restart_with_what_it_last_saw(server, mirror, new_certificates):
+    server.stop()
+    wait_for(lambda: "does not answer" in mirror.watch.trouble)
+    holds(mirror, "first")
+    change_unheard(server)
+    if new_certificates:
+        server.rotate()
+    server.start()
+    assert_recovers(server, mirror)
+
+
+def test_waits_for_a_kubeconfig_that_is_not_there_yet(server, api):
+    server.kubeconfig.unlink()
+    mirror = Mirror(api, ALL, parse_pod, lambda: None)
+    mirror.watch.start()
+    wait_for(lambda: "kubeconfig" in mirror.watch.trouble)
+    server.rotate()
+    change = server.put(PODS, pod("second"))
+    holds(mirror, change["metadata"]["name"])
+
+
+def test_one_odd_pod_does_not_cost_the_rest(server, mirror):
+    server.put(PODS, thing("Pod", "odd", spec={"containers": 5}))
+    server.put(PODS, pod("second"))
+    holds(mirror, "first", "second")
+
+
+@pytest.fixture
+def failed_probes():
+    return []
+
+
+@pytest.fixture
+def view(server, api, failed_probes):
+    server.put("/api/v1/nodes", node())
+    server.put("/api/v1/namespaces", namespace("default", "batch"))
+    server.put(PODS, running(pod(labels={"app": "x"}, owner="Job/nightly")))
+    return ClusterView(api, "box", lambda: None, failed_probes.append, lambda *_: None)
+
+
+def test_the_view_shows_no_pod_until_it_knows_their_roles(server, view):
+    server.refusals["GET", "/api/v1/namespaces"] = 503
+    job = thing("Job", "nightly", "default", spec={"activeDeadlineSeconds": 60})
+    server.put("/apis/batch/v1/namespaces/default/jobs", job)
+    service = thing("Service", "x", "default", spec={"selector": {"app": "x"}})
+    server.put("/api/v1/namespaces/default/services", service)
+    view.start()
+    wait_for(lambda: server.watched(ALL) and view.node())
+    assert (view.take_pods(), view.connected) == ([], False)
+    server.refusals.clear()
+    (seen,) = wait_for(view.take_pods)
+    assert (seen.namespace_role, seen.deadline_s, seen.behind_service) == ("batch", 60, True)
+
+
+def test_the_view_shows_a_deleted_pod_once_more_as_finished(server, view):
+    view.start()
+    wait_for(view.take_pods)
+    server.delete(f"{PODS}/work")
+    wait_for(lambda: [each.phase for each in view.take_pods()] == [Phase.FINISHED])
+    assert view.take_pods() == []
+
+
+def test_the_view_passes_on_failed_liveness_probes(server, view, failed_probes):
+    def fail(probe):
+        about = {"message": f"{probe} probe failed: timeout", "involvedObject": {"uid": probe}}
+        server.put("/api/v1/namespaces/default/events", thing("Event", probe.lower(), **about))
+
+    view.start()
+    wait_for(lambda: server.watched("/api/v1/events"))
+    fail("Readiness")
+    fail("Liveness")
+    assert wait_for(lambda: failed_probes) == ["Liveness"]

@@ -1,0 +1,145 @@
+"""What the service writes to pods: adoption, gates and events."""
+
+from functools import partial
+
+import pytest
+
+from k3sprio.cluster.adoption import adopt
+from k3sprio.cluster.api import ApiError
+from k3sprio.cluster.errands import Errands
+from k3sprio.cluster.events import PodEvents
+from k3sprio.cluster.gates import lift_gates
+from k3sprio.cluster.pods import parse_pod
+from k3sprio.cluster.writer import ClusterWriter
+from k3sprio.model import names
+from k3sprio.model.config import Config
+from k3sprio.model.journal import Entry, Subject, Verb
+from k3sprio.model.plans import State
+from k3sprio.model.quantities import GIB
+from k3sprio.model.workloads import Resources, Role
+from k3sprio.policy.admission import TOKEN, needs_adoption
+from k3sprio.policy.planner import plan
+from tests.fast import builders
+from tests.fast.cluster.manifests import container, deployed, node, pod, running
+from tests.fast.cluster.server import wait_for
+
+PODS = "/api/v1/namespaces/default/pods"
+ASKED = Resources(1000, GIB)
+OUR_GATE = {"name": names.GATE}
+
+
+def planned(*items):
+    return plan(builders.snapshot(*map(parse_pod, items)), State(), Config())
+
+
+def stored(server, name="work"):
+    return parse_pod(server.objects[f"{PODS}/{name}"])
+
+
+def adopt_one(server, api, **spec):
+    (decision,) = planned(server.put(PODS, running(pod(role="batch", **spec)))).decisions.values()
+    return decision, partial(adopt, api, decision, 16 * GIB)
+
+
+def test_adoption_saves_the_ledger_before_it_resizes(server, api):
+    decision, run = adopt_one(server, api)
+    assert [entry.verb for entry in run()] == [Verb.ADOPT]
+    assert [write.path for write in server.writes()] == [f"{PODS}/work", f"{PODS}/work/resize"]
+    assert stored(server).ledger == ASKED
+    assert stored(server).requests.fits_in(TOKEN)
+    assert not needs_adoption(stored(server), decision.treatment)
+
+
+RESTARTS = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
+
+
+@pytest.mark.parametrize(
+    ("spec", "staying", "why"),
+    [
+        ({"containers": [container(limits={"cpu": 1, "memory": "1Gi"})]}, ASKED, "Guaranteed"),
+        ({"resources": {"requests": {"cpu": 1}}}, ASKED, "pod-level"),
+        ({"initContainers": [container("init", "1", "1Gi")]}, ASKED, "init container"),
+        (
+            {"containers": [container(cpu="1", memory="1Gi", resizePolicy=RESTARTS)]},
+            Resources(0, GIB),
+            "would restart it",
+        ),
+    ],
+)
+def test_what_cannot_be_resized_stays_and_says_why(server, api, spec, staying, why):
+    decision, run = adopt_one(server, api, **spec)
+    list(run())
+    assert stored(server).requests - TOKEN == staying - TOKEN
+    assert why in stored(server).kept["memory"]
+    assert not needs_adoption(stored(server), decision.treatment)
+
+
+@pytest.mark.parametrize(("status", "tried_again"), [(404, False), (422, False), (503, True)])
+def test_a_refused_resize_is_not_tried_again(server, api, status, tried_again):
+    decision, run = adopt_one(server, api)
+    server.refusals["PATCH", f"{PODS}/work/resize"] = status
+    with pytest.raises(ApiError):
+        list(run())
+    assert needs_adoption(stored(server), decision.treatment) is tried_again
+
+
+def test_a_namesake_is_not_adopted(server, api):
+    _, run = adopt_one(server, api)
+    server.objects[f"{PODS}/work"]["metadata"]["uid"] = "another"
+    assert (list(run()), server.writes()) == ([], [])
+
+
+def gated(name, memory, *others):
+    return deployed(pod(name, "batch", memory=memory, schedulingGates=[OUR_GATE, *others]))
+
+
+def test_the_writer_lifts_the_gates_that_the_plan_opens_through_an_outage(server, api):
+    items = [server.put(PODS, gated(name, "5Gi")) for name in "ab"]
+    server.refusals["PATCH", f"{PODS}/a"] = 503
+    ClusterWriter(api, lambda entries: None).write(planned(*items), single_node=True)
+    wait_for(server.writes)
+    server.refusals.clear()
+    wait_for(lambda: not stored(server, "a").gated)
+    assert stored(server, "b").gated
+    assert server.writes()[0].body["metadata"] == {"uid": "uid-a"}
+
+
+def test_without_the_service_only_what_fits_is_let_in(server, api):
+    server.put("/api/v1/nodes", node())
+    server.put(PODS, running(pod("inside", memory="4Gi")))
+    server.put(PODS, gated("large", "5Gi"))
+    server.put(PODS, gated("small", "1Gi", {"name": "example.com/theirs"}))
+    assert [[each.name for each in pods] for pods in lift_gates(api)] == [["small"], ["large"]]
+    assert (stored(server, "small").gated, stored(server, "small").gated_by_others) == (False, True)
+    lift_gates(api, force=True)
+    assert not stored(server, "large").gated
+
+
+def test_events_are_on_the_pod_and_name_the_reason(server, api):
+    def entry(verb, workload):
+        return Entry(1e9, verb, "memory-pool", "m" * 2000, Subject.of(workload, Role.BATCH))
+
+    work, events = parse_pod(running(pod("w" * 253))), PodEvents(api)
+    events.record([entry(Verb.PAUSE, work), entry(Verb.PAUSE, builders.unit("backup.service"))])
+    events.errands.finish(60)
+    (write,) = server.writes()
+    assert write.path == "/api/v1/namespaces/default/events"
+    assert (write.body["involvedObject"]["uid"], write.body["reason"]) == (work.uid, "Paused")
+    assert write.body["message"].startswith("[memory-pool] m")
+    assert len(write.body["message"]) <= 1024
+    assert len(write.body["metadata"]["name"]) <= 253
+
+
+def test_an_errand_that_fails_for_good_stops_no_other():
+    done, errands = [], Errands("test")
+
+    def fail(error):
+        done.append("tried")
+        raise error
+
+    errands.add(1, partial(fail, ApiError(403, "forbidden")))
+    errands.add(2, partial(fail, KeyError("odd")))
+    errands.add(3, partial(fail, ApiError(503, "away")), retry=False)
+    errands.add(4, partial(done.append, "last"))
+    errands.finish(60)
+    assert done == ["tried", "tried", "tried", "last"]
