@@ -129,7 +129,8 @@ install_for_good() {
 # A run that was refused or rolled back leaves nothing behind.
 clean_up() {
     rm -rf "$scratch"
-    [ "$(readlink /usr/local/bin/k3sprio)" = "$unused/bin/k3sprio" ] || rm -rf "$unused"
+    in_use=$(readlink -f /usr/local/bin/k3sprio) || :
+    [ -z "$unused" ] || [ "$in_use" = "$(readlink -m "$unused/bin/k3sprio")" ] || rm -rf "$unused"
     [ -z "$in_opt" ] || rmdir "$home" 2>/dev/null || :
 }
 

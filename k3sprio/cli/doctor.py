@@ -48,7 +48,8 @@ def doctor(
         for finding in findings:
             level = finding.level if finding.level is Level.PASS else finding.level.upper()
             print(f"{level}  {finding.name:{width}}  {printable(finding.message)}")
-            for line in filter(None, (*finding.details, finding.fix and f"Fix: {finding.fix}")):
+            fix = finding.fix and f"Fix: {finding.fix.removeprefix('Run: ')}"
+            for line in filter(None, (*finding.details, fix)):
                 print(f"{'':{width + 8}}{printable(line)}")
         print(f"\n{', '.join(f'{counts[level]} {level}' for level in Level)}")
     sys.exit(1 if counts[Level.FAIL] else 0)

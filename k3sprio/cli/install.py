@@ -99,7 +99,7 @@ def install(
     with nullcontext() if dry_run else alone(machine):
         plan = plan_install(machine, request)
         chosen = plan.installation
-        talk.heading = f"Found {chosen.unit} at {chosen.k3s_version}. Swap: {plan.swap_summary}."
+        talk.heading = f"For {chosen.unit}, version {chosen.k3s_version}. Swap: {plan.swap_summary}."
         talk.show(plan.steps.changes, plan.steps.described, plan.warnings)
         if plan.changes_anything and talk.agrees():
             talk.warn(installing.install(machine, plan, say))
@@ -152,6 +152,7 @@ def uninstall(
 
 def say(text: str) -> None:
     with suppress(OSError):  # the terminal may be gone, and the work must go on
+        sys.stdout.flush()  # in a log, the plan comes before its progress
         print(f"... {printable(text)}", file=sys.stderr, flush=True)
 
 

@@ -17,6 +17,11 @@ _DATA_DIR = "/var/lib/rancher/k3s"
 _KUBELET_UNIT = "kubelet.service"
 _KUBEADM_KUBECONFIG = Path("/etc/kubernetes/admin.conf")
 _VERSION = re.compile(r"(?:^|\sv|^v)(1\.(\d{1,3})(?:\.\d{1,3}[\w.+-]{0,30})?)(?:\s|$)")
+_VERSION_EXAMPLE = "--k3s-version v1.33.4+k3s1"
+
+
+class UnknownVersionError(K3sprioError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +33,11 @@ class Agent:
     @property
     def title(self) -> str:
         return "k3s" if self.k3s else "the kubelet"
+
+    @property
+    def is_assumed(self) -> bool:
+        """The image has no unit yet."""
+        return not self.unit.command_text
 
     @property
     def minor(self) -> int:
@@ -77,8 +87,14 @@ class Agent:
 
 def find_agent(machine: Machine, unit_name: str = "", version: str = "") -> Agent:
     unit = _find_unit(machine, unit_name)
+    if not unit:
+        if machine.live or not (version or _has_k3s_files(machine)):
+            raise _not_installed(machine, unit_name)
+        unit = _stock_unit(unit_name)
     if not version and not machine.live:
-        raise K3sprioError("With --root, give the version, such as --k3s-version v1.33.4+k3s1.")
+        raise UnknownVersionError(
+            f"An image cannot be asked for its version. Give it, such as {_VERSION_EXAMPLE}."
+        )
     version = parse_version(version or machine.run(unit.command[0], "--version"))
     return Agent(unit, version, read_k3s_config(machine, unit) if _is_k3s(unit) else None)
 
@@ -106,8 +122,31 @@ def _is_k3s(unit: Unit) -> bool:
     return unit.command[1:2] in (("server",), ("agent",))
 
 
-def _find_unit(machine: Machine, wanted: str) -> Unit:
-    wanted = wanted and f"{wanted.removesuffix('.service')}.service"
+def _has_k3s_files(machine: Machine) -> bool:
+    return any(map(machine.exists, (str(DEFAULT_FILE.parent), "/usr/local/bin/k3s", _DATA_DIR)))
+
+
+def _service(name: str) -> str:
+    return f"{name.removesuffix('.service')}.service"
+
+
+def _stock_unit(name: str) -> Unit:
+    """For an image that gets k3s later in its build, or at first boot."""
+    name = _service(name or "k3s")
+    return Unit(name, ("k3s", "server"), "", Source(name), {})
+
+
+def _not_installed(machine: Machine, name: str) -> K3sprioError:
+    units = _service(name) if name else "k3s.service, k3s-NAME.service or kubelet.service"
+    later = "" if machine.live else f" If the image gets k3s later, add {_VERSION_EXAMPLE}."
+    return K3sprioError(
+        f"k3s is not installed: no {units} runs it in {machine.locate(ADMIN_UNITS)}. "
+        f"Install k3s first, or name its unit with --unit.{later}"
+    )
+
+
+def _find_unit(machine: Machine, wanted: str) -> Unit | None:
+    wanted = wanted and _service(wanted)
     present = unit_names(machine)
     usual = {name for name in present if re.fullmatch(r"k3s(-[^@]+)?\.service", name)}
     candidates = {wanted} & present if wanted else usual | ({_KUBELET_UNIT} & present)
@@ -120,18 +159,7 @@ def _find_unit(machine: Machine, wanted: str) -> Unit:
     if len(units) > 1:
         listed = ", ".join(unit.name for unit in units)
         raise K3sprioError(f"Several units run a kubelet: {listed}. Choose one with --unit.")
-    if units:
-        return units[0]
-    # An image may hold k3s's files, and get its unit at first boot.
-    traces = (str(DEFAULT_FILE.parent), "/usr/local/bin/k3s", _DATA_DIR)
-    if not machine.live and any(map(machine.exists, traces)):
-        name = wanted or "k3s.service"
-        return Unit(name, ("k3s", "server"), "", Source(name), {})
-    looked_for = wanted or "k3s.service, k3s-NAME.service or kubelet.service"
-    raise K3sprioError(
-        f"k3s is not installed: no {looked_for} runs it in {machine.locate(ADMIN_UNITS)}. "
-        "Install k3s first, or name its unit with --unit."
-    )
+    return units[0] if units else None
 
 
 def _runs_a_kubelet(unit: Unit) -> bool:

@@ -11,7 +11,7 @@ from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.model.status import Status
 from k3sprio.setup import cluster, cluster_checks, host_checks, kernel_checks, kubelet_checks
-from k3sprio.setup.agent import Agent
+from k3sprio.setup.agent import NEWEST_MINOR, Agent, UnknownVersionError
 from k3sprio.setup.findings import Finding, Level, failure, of_fault, passed, warning
 from k3sprio.setup.kubelet import read_kubelet_settings
 from k3sprio.setup.machine import Machine
@@ -48,7 +48,7 @@ class _Doctor:
         for record in records:
             self._check("install", host_checks.check_install(machine, record))
         last = next((record.installation for record in records if record), None)
-        agent = self._try("k3s", lambda: locate_agent(machine, last, unit, version))
+        agent = self._try("k3s", lambda: self._find_agent(last, unit, version))
         api = (
             self._try("api", lambda: self._connect(kubeconfig, last, agent))
             if machine.live
@@ -61,6 +61,15 @@ class _Doctor:
         if machine.live:
             self._check("systemd-oomd", host_checks.check_oomd(machine))
             self._examine_cluster(api, self._try("service", machine.service().status))
+
+    def _find_agent(self, last: Installation | None, unit: str, version: str) -> Agent:
+        try:
+            return locate_agent(self._machine, last, unit, version)
+        except UnknownVersionError:
+            version = f"1.{NEWEST_MINOR}"
+            message = f"The image's version is unknown, so its files are read as {version} would."
+            self.findings.append(warning("k3s", message, "Give it with --k3s-version."))
+            return locate_agent(self._machine, last, unit, version)
 
     def _examine_cluster(self, api: Api | None, status: Status | None) -> None:
         if status:

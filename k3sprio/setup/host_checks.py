@@ -1,6 +1,7 @@
 """Checks of swap, of systemd, and of the installation itself."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 from k3sprio import __version__
@@ -12,7 +13,7 @@ from k3sprio.setup.entries import read_entry
 from k3sprio.setup.findings import Finding, failure, passed, warning
 from k3sprio.setup.kernel_checks import CGROUPS
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.payload import SWAP_UNIT
+from k3sprio.setup.payload import PROGRAM, SWAP_UNIT
 from k3sprio.setup.record import Record
 from k3sprio.setup.storage import SwapArea
 from k3sprio.setup.units import ADMIN_UNITS
@@ -77,8 +78,9 @@ def _written_per_day(machine: Machine) -> str:
 
 
 def check_install(machine: Machine, record: Record | None) -> Iterator[Finding]:
+    again = _INSTALL if machine.live else f"{_INSTALL} --root {shlex.quote(str(machine.root))}"
     if not record:
-        yield warning("install", "`k3sprio install` has not been run here.", _INSTALL)
+        yield warning("install", "`k3sprio install` has not been run here.", again)
         return
     version = record.installation.k3sprio_version
     lost = [str(path) for path in record.installation.files if not read_entry(machine, path)]
@@ -86,17 +88,26 @@ def check_install(machine: Machine, record: Record | None) -> Iterator[Finding]:
         fix = "Run `k3sprio install` to finish, or `k3sprio uninstall` to undo it."
         yield failure("install", "An install or uninstall was cut short.", fix)
     elif lost:
-        yield failure("install", f"These files are gone: {', '.join(lost)}.", _INSTALL)
+        yield failure("install", f"These files are gone: {', '.join(lost)}.", again)
     elif version != __version__:
-        yield warning("install", f"{version} was installed, and this is {__version__}.", _INSTALL)
+        yield warning("install", f"{version} was installed, and this is {__version__}.", again)
     else:
         yield passed("install", f"k3sprio {version} is installed.")
-    if machine.live and not own_swap.is_on(machine, record.installation.swap):
+    if not machine.live:
+        yield from check_program(machine)
+    elif not own_swap.is_on(machine, record.installation.swap):
         fix = f"See why with `journalctl -u {SWAP_UNIT}`, then run `k3sprio install`."
         yield failure("swap", "The swap that k3sprio sets up is not on.", fix)
     if machine.exists(stray := ADMIN_UNITS / names.UNIT):
         message = f"{stray} hides the installed unit, and makes k3s-uninstall.sh give up."
         yield warning("install", message, "Remove it, and put your changes in a drop-in.")
+
+
+def check_program(machine: Machine) -> Iterator[Finding]:
+    """Of an image, in which nothing can be installed from outside."""
+    if not machine.exists(PROGRAM):
+        message = f"The image has no {PROGRAM}, so the service could not start."
+        yield warning("install", message, "In the image's chroot, run: ./install.sh --root /")
 
 
 def check_protection(machine: Machine, agent: Agent) -> Iterator[Finding]:

@@ -19,7 +19,8 @@ def check_cgroups(machine: Machine) -> Iterator[Finding]:
     """What k3sprio cannot do without."""
     controllers = machine.peek(CGROUPS / "cgroup.controllers")
     if controllers is None and not machine.live and not machine.children(CGROUPS):
-        return  # an image has no kernel to ask
+        yield from _check_boot_files(machine)  # an image has no kernel to ask
+        return
     if controllers is None:
         fix = boot_option_fix(machine, "systemd.unified_cgroup_hierarchy=1")
         yield failure("cgroups", "This box is on cgroup v1, and k3sprio needs cgroup v2.", fix)
@@ -33,6 +34,16 @@ def check_cgroups(machine: Machine) -> Iterator[Finding]:
         yield failure("cgroups", "The kernel's CPU controller is off.", fix)
     else:
         yield passed("cgroups", "cgroup v2, with the CPU and memory controllers.")
+
+
+def _check_boot_files(machine: Machine) -> Iterator[Finding]:
+    if used := next(filter(machine.exists, BOOT_FILES), None):
+        first_line = (machine.peek(used) or "").partition("\n")[0]
+        if _MEMORY_OPTIONS.split()[-1] in first_line.split():
+            yield passed("cgroups", f"{used} turns the memory controller on.")
+        else:
+            message = "Raspberry Pi OS boots with the memory controller off."
+            yield warning("cgroups", message, boot_option_fix(machine, _MEMORY_OPTIONS))
 
 
 def check_features(machine: Machine) -> Iterator[Finding]:

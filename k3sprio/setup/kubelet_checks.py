@@ -26,6 +26,9 @@ _RESIZE_MINOR = 33
 def check_files(machine: Machine, agent: Agent) -> Iterator[Finding]:
     """Whatever the next restart would stumble over."""
     yield _check_version(agent)
+    if agent.is_assumed:
+        message = f"k3s is not installed in the image, so a stock {agent.unit.name} is assumed."
+        yield warning("k3s", message, "If it gets other flags, run `k3sprio install` after it.")
     mistakes = list(find_mistakes(agent.k3s)) if agent.k3s else []
     faults = read_kubelet_settings(machine, agent).faults
     mistakes += [of_fault(CHECK, Level.FAIL, fault) for fault in faults]
@@ -33,7 +36,8 @@ def check_files(machine: Machine, agent: Agent) -> Iterator[Finding]:
 
 
 def _check_version(agent: Agent) -> Finding:
-    found = f"{agent.unit.name} runs {agent.title} {agent.version}"
+    runs = "will run" if agent.is_assumed else "runs"
+    found = f"{agent.unit.name} {runs} {agent.title} {agent.version}"
     if agent.minor < OLDEST_MINOR:
         return failure(
             "k3s", f"{found}, which is too old.", f"Upgrade to 1.{OLDEST_MINOR} or newer."
@@ -42,7 +46,7 @@ def _check_version(agent: Agent) -> Finding:
         message = f"{found}; this k3sprio knows versions up to 1.{NEWEST_MINOR}."
         return warning("k3s", message, "Run `k3sprio selftest`, or upgrade k3sprio.")
     if agent.minor < _RESIZE_MINOR:
-        return passed("k3s", f"{found}. Batch pods that missed the webhook must be recreated.")
+        return passed("k3s", f"{found}. Before 1.33, running pods keep their requests.")
     return passed("k3s", f"{found}.")
 
 

@@ -19,6 +19,8 @@ from k3sprio.model.quantities import KIB
 MAX_FILE_BYTES = 256 * KIB
 TOP = Path("/")
 _MAX_LINKS = 40
+_KERNEL_FOLDERS = (("proc",), ("sys",))
+_NOWHERE = Path(os.devnull, "nothing")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -59,7 +61,10 @@ class Machine:
         )
 
     def _under_root(self, path: Path) -> Path:
-        return self.root.joinpath(*path.parts[1:])
+        parts = path.parts[1:]
+        if not self.live and parts[:1] in _KERNEL_FOLDERS and os.path.ismount(self.root / parts[0]):
+            return _NOWHERE  # mounted for a chroot, they describe the builder and not the image
+        return self.root.joinpath(*parts)
 
     def exists(self, path: Path | str) -> bool:
         return os.access(self.locate(path), os.F_OK)

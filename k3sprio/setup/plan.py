@@ -11,7 +11,7 @@ from k3sprio.cluster.api import ApiError
 from k3sprio.files.settings import parse_config
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
-from k3sprio.setup import cluster, kubelet_checks, own_swap, storage
+from k3sprio.setup import cluster, host_checks, kubelet_checks, own_swap, storage
 from k3sprio.setup.agent import Agent, find_agent, without_us
 from k3sprio.setup.entries import Change, find_changes
 from k3sprio.setup.findings import Finding, Level
@@ -191,8 +191,7 @@ def _layout(
 def _program(machine: Machine) -> tuple[Path | None, list[str]]:
     """What the unit's /usr/local/bin/k3sprio should lead to, unless it is the program itself."""
     if machine.root != Path("/") and not machine.live:
-        absent = f"The image has no {PROGRAM}. Install k3sprio in it, or the service cannot start."
-        return None, [] if machine.exists(PROGRAM) else [absent]
+        return None, _screen(host_checks.check_program(machine))
     program = own_program()
     exposed = f"Root will run {program}, which another user can change. Prefer ./install.sh."
     return None if program == PROGRAM else program, [exposed] if program.stat().st_uid else []

@@ -11,7 +11,7 @@ from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.setup import cluster, kubelet_checks, own_swap, teardown
 from k3sprio.setup.agent import without_us
-from k3sprio.setup.entries import find_changes, read_entry, remove_empty_folders, save_record
+from k3sprio.setup.entries import find_changes, remove_empty_folders, save_record
 from k3sprio.setup.findings import Level
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.payload import PROGRAM
@@ -131,8 +131,8 @@ def _deletions(machine: Machine, record: Record | None, *, purge: bool) -> list[
     paths = [path for path in state if purge or (record and path.match(_CERTIFICATES))]
     if not record:
         return paths
-    link = read_entry(machine, PROGRAM)
-    if PROGRAM in record.originals and link and Path(link.link or "").is_relative_to(_ENVIRONMENTS):
+    environments = machine.resolve(_ENVIRONMENTS)
+    if PROGRAM in record.originals and machine.resolve(PROGRAM).is_relative_to(environments):
         paths.append(_ENVIRONMENTS)
     if not machine.live:  # an image that has been booted
         files = (swap.file for swap in record.swaps if swap.file)

@@ -38,7 +38,7 @@ def test_a_kubelet_that_fails_on_the_new_config_is_rolled_back(box):
 
 
 def test_an_install_cut_by_a_power_failure_can_be_finished(box):
-    box.as_found = box.files()
+    box.as_found, before = box.files(), box.wait_for_kubelet()
     box.lab.run("sync")
     with box.lab.spawn(f"{PROGRAM} {ENCRYPTED}", stderr=subprocess.PIPE, text=True) as running:
         # The kubelet's files are written by now, and the service's are not.
@@ -50,16 +50,17 @@ def test_an_install_cut_by_a_power_failure_can_be_finished(box):
 
     assert box.report("install --yes", program="k3sprio")["swap"]["encrypted"]
 
-    config = box.wait_for_kubelet()
-    assert (config["memorySwap"], config["maxPods"]) == ({"swapBehavior": "LimitedSwap"}, 77)
+    assert before["maxPods"] == 77
+    assert box.wait_for_kubelet() == before | {"memorySwap": {"swapBehavior": "LimitedSwap"}}
 
 
-def test_encrypted_swap_comes_back_after_a_reboot_with_a_new_key(box):
+def test_a_reboot_brings_k3s_and_newly_keyed_swap_even_if_the_service_fails(box):
     def first_block():
         direct = "dd if=/var/lib/k3sprio-swap/swapfile iflag=direct bs=4k count=1 status=none"
         return box.lab.run(f"{direct} | od -An -v -tx1 | tr -d ' \\n'")
 
     before = first_block()
+    box.lab.put("/etc/k3sprio/config.yaml", "rules: [")
     box.lab.reboot(wait_for_node=False)
 
     assert box.wait_for_kubelet()["memorySwap"] == {"swapBehavior": "LimitedSwap"}
@@ -68,7 +69,9 @@ def test_encrypted_swap_comes_back_after_a_reboot_with_a_new_key(box):
     after = first_block()
     assert b"SWAPSPACE2".hex() not in after
     assert after[-64:] != before[-64:]  # the same signature, under another key
-    wait_for(lambda: box.lab.run("systemctl is-active k3sprio"), 60, "the service")
+    assert "config.yaml:" in box.lab.run("journalctl -b -u k3sprio")
+    box.lab.run("rm /etc/k3sprio/config.yaml")
+    wait_for(lambda: box.lab.run("systemctl is-active k3sprio"), 90, "the service", poll_s=1)
 
 
 def test_k3s_can_be_uninstalled_first(box):

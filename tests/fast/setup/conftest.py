@@ -16,6 +16,11 @@ def never_this_machine(monkeypatch):
     monkeypatch.setattr(Machine, "at", lambda root: at(root) if root else pytest.fail("no root"))
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 @pytest.fixture
 def k3sprio(monkeypatch, capsys):
     """Runs the command, and sees to it that the token is in none of its output."""

@@ -187,6 +187,22 @@ def test_without_root_what_cannot_be_seen_is_no_failure(box, doctor):
 def test_an_image_is_judged_by_its_files_alone(image, k3sprio):
     root = image()
     k3sprio("install", "--root", root, "--k3s-version", "1.31", "--yes")
+    assert "has no /usr/local/bin/k3sprio" in k3sprio("doctor", "--root", root).out
+    lay_out(root, {"/usr/local/bin/k3sprio": ""})
     done = k3sprio("doctor", "--root", root)
     assert done.code == 0
     assert "0 warn, 0 fail" in done.out
+
+
+def test_mistakes_in_an_image_are_found_without_its_version(image, k3sprio):
+    said = k3sprio("doctor", "--root", image({CONFIG: "kublet-arg: v=2"})).out
+    assert "Give it with --k3s-version" in said
+    assert "Did you mean 'kubelet-arg'?" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(f"quiet {OPTIONS}", "turns the memory controller on"), (f"quiet\n{OPTIONS}", "Fix: Move")],
+)
+def test_a_pi_image_is_judged_by_its_boot_file(image, k3sprio, text, expected):
+    assert expected in k3sprio("doctor", "--root", image({PI: text})).out

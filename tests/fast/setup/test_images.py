@@ -123,9 +123,7 @@ def test_no_unit_of_ours_looks_like_a_k3s_to_its_uninstaller(image, install):
         {"/etc/default/k3s": "# moved\nK3S_CONFIG_FILE=/srv/c.yaml", "/srv/c.yaml": "d: /srv/k3s"},
         {UNIT: unit_text("--config", "/srv/c.yaml"), "/srv/c.yaml.d/A.YML": "data-dir: /srv/k3s"},
         {f"{CONFIG}.d/a.yaml": Path("/srv/linked"), "/srv/linked": "data-dir: /srv/k3s"},
-        {
-            f"{UNIT}.d/x.conf": "[Service]\nExecStart=\nExecStart=/bin/k3s server \\\n#\n -d /srv/k3s"
-        },
+        {f"{UNIT}.d/x.conf": "[Service]\nExecStart=\nExecStart=k3s server \\\n#\n -d /srv/k3s"},
         {CONFIG: "data-dir: /first\ndata-dir: /srv/k3s\n"},
         {CONFIG: b"\xef\xbb\xbf---\r\n# moved\r\n\r\n'data-dir': \"/srv/k3s\" # here\r\n"},
     ],
@@ -142,6 +140,13 @@ def test_an_absolute_link_never_leads_out_of_the_root(image, install, tmp_path):
     assert install(root).code == 0
     assert not list((tmp_path / "outside").iterdir())
     assert list(inside.rglob("90-k3sprio.conf"))
+
+
+def test_the_builders_kernel_is_not_taken_for_the_images(image, install, monkeypatch):
+    root = image({"/proc/meminfo": "MemTotal: 67108864 kB", "/sys/fs/cgroup/memory/tasks": ""})
+    assert "cgroup v1" in install(root).err
+    monkeypatch.setattr("os.path.ismount", lambda path: path in (root / "proc", root / "sys"))
+    assert install(root).json["swap"]["file_mib"] == 4096
 
 
 def test_the_unit_name_and_node_name_are_followed(image, install):
@@ -221,7 +226,7 @@ def test_choices_left_out_stay_as_they_were(image, install):
     [
         (["--k3s-version", "v1.29.9"], 1, "Upgrade to 1.30"),
         (["--k3s-version", "latest"], 1, "is not a version"),
-        ([], 1, "give the version"),
+        ([], 1, "such as --k3s-version"),
         (["--swap", "zarm"], 2, "zram"),
         (["--swap", "file:4"], 2, "least"),
         (["--swap", "file:big"], 2, "not a size"),
@@ -240,8 +245,18 @@ def test_bad_flags_change_nothing(image, k3sprio, flags, code, message):
     assert message in " ".join(done.err.replace("│", "").split())
 
 
-def test_no_k3s(tmp_path, install):
-    assert "k3s is not installed" in install(tmp_path).err
+def test_an_image_without_k3s_is_refused(tmp_path, k3sprio):
+    done = k3sprio("install", "--root", tmp_path, "--yes")
+    assert (done.code, "k3s is not installed" in done.err, contents(tmp_path)) == (1, True, {})
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_a_version_says_that_the_image_gets_k3s_later(tmp_path, install, k3sprio, version):
+    done = install(tmp_path, version=version)
+    assert "a stock k3s.service is assumed" in done.json["warnings"][0]
+    assert "/etc/systemd/system/k3s.service.d/90-k3sprio.conf" in written(done)
+    assert not install(tmp_path, version=version).json["changed"]
+    k3sprio("uninstall", "--root", tmp_path, "--yes")
     assert contents(tmp_path) == {}
 
 
