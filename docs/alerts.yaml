@@ -69,3 +69,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: All work on the node waits for memory over 30% of the time.
+
+      - alert: K3sprioNodeProblem
+        expr: problem_gauge{job="k3sprio"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The node has {{ $labels.type }} ({{ $labels.reason }}). Run k3sprio health status."

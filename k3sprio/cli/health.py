@@ -98,7 +98,9 @@ def replay(
         monitors = loaded.monitors
     if not (readers := [monitor for monitor in monitors if isinstance(monitor, LogMonitor)]):
         raise K3sprioError(f"{config} has no log monitor. Name a kmsg, journald or filelog one.")
-    matches = replay_log(readers, read_text(log, MAX_LOG_BYTES), time.time())
+    if not (text := read_text(log, MAX_LOG_BYTES)).strip():
+        print("k3sprio: The log is empty. dmesg and journalctl may need sudo.", file=sys.stderr)
+    matches = replay_log(readers, text, time.time())
     if as_json:
         print_json({"matches": [asdict(match) for match in matches]})
     elif matches:

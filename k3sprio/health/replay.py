@@ -52,6 +52,7 @@ class _Entry:
 
 def replay(monitors: Sequence[LogMonitor], text: str, now_at: float) -> list[Replayed]:
     """Every line counts, however old it is."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as a log comes out of a web page or a mail
     lines = [_COLOUR.sub("", line[:MAX_LINE_BYTES]) for line in text.split("\n")]
     # `[1.0] box cron: x` and dmesg's `[1.0] hwmon hwmon1: x` look alike. The other lines tell.
     hosts = {head["host"] for head in map(_SYSLOG.match, lines) if head and _is_syslog(head)}

@@ -7,12 +7,12 @@ from textual.theme import Theme
 from k3sprio.tui.spans import Tone
 
 _TONES = {  # on dark, on light
-    Tone.PLAIN: ("#d8dee9", "#1f2430"),
+    Tone.PLAIN: ("#d8dee9", "#25272b"),
     Tone.QUIET: ("#8b95a7", "#5c6575"),
     Tone.FAINT: ("#555c69", "#b4bbc7"),
     Tone.PRIORITY: ("#f08ad8", "#a3208a"),
     Tone.BATCH: ("#5fb8f5", "#0b62b8"),
-    Tone.GOOD: ("#7fd18b", "#1a7434"),
+    Tone.GOOD: ("#52d673", "#1a7434"),
     Tone.WARN: ("#f0c363", "#8f5c00"),
     Tone.PAUSED: ("#ff9a62", "#b8440b"),
     Tone.BAD: ("#ff6b7a", "#c01c2e"),

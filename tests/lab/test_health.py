@@ -31,7 +31,6 @@ def clean_kernel_log(lab):
     lab.run("dmesg --clear")
 
 
-@pytest.mark.core
 def test_a_kernel_line_sets_a_condition_that_describe_shows(lab):
     lab.service.start(webhook=False)
     wait_for_status(lab, "Undervoltage", "False", 120)

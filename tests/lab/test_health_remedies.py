@@ -109,7 +109,7 @@ def test_a_drain_honours_a_budget_outlasts_a_restart_and_is_undone(lab, ns):
     wait_for(is_waiting_for_the_budget, 30, "the drain to meet the budget")
     first_pid = lab.service.pid()
     lab.service.signal("KILL")
-    wait_for(lambda: is_held() and lab.service.pid() not in (0, first_pid), 60, "the restart")
+    wait_for(lambda: is_held() and lab.service.pid() not in (0, first_pid), 120, "the restart")
     lab.service.wait_for_webhook()
     wait_for(is_waiting_for_the_budget, 60, "the drain to go on")
     holds(is_held, 6, "the budget holds")

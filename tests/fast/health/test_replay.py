@@ -44,6 +44,7 @@ JOURNAL_HEADS = [
         "[   12.345678 <    0.000012>] {}",
         "2023-05-06T07:08:09,123456+02:00 {}",
         "\x1b[32m[   12.345678] \x1b[0m{}",
+        "[\xa0\xa0\xa012.345678]\xa0{}",
         "3,812,12345678,-;{}",
         "May  6 07:08:09 box kernel: [   12.345678] {}",
         '{{"SYSLOG_IDENTIFIER": "kernel", "MESSAGE": "{}"}}',
@@ -92,7 +93,8 @@ def test_the_command_prints_matches_in_order(tmp_path, cli):
         ("PumpBroken", "permanent", "Pump", False),
     ]
     assert "1  PumpBroken  Pump=True  pump failed" in cli("replay", config, log)[1]
-    assert cli("replay", "builtin", log)[:2] == (0, "No rule matches.\n")
+    assert cli("replay", "builtin", log) == (0, "No rule matches.\n", "")
+    assert "The log is empty" in cli("replay", "builtin", save(tmp_path, "\n", "none.log"))[2]
 
 
 def test_the_command_refuses_what_it_cannot_replay(tmp_path, cli):
