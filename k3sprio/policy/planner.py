@@ -7,15 +7,24 @@ from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Role, Workload
-from k3sprio.policy import cpu, guards, holds, memory, pacing, queue, restraints, risks, turns
+from k3sprio.policy import (
+    cpu,
+    guards,
+    holds,
+    memory,
+    pacing,
+    queue,
+    restraints,
+    risks,
+    tempo,
+    turns,
+)
 from k3sprio.policy.claims import judge_claim
 from k3sprio.policy.pool import charge_of, size_pool
 from k3sprio.policy.roles import treatment_of
 from k3sprio.policy.scene import Case, Scene
 
 _UNUSED = Usage()
-# How soon to look again.
-_RACING_S, _WATCHFUL_S, _CALM_S, AT_REST_S = 0.5, 1.0, 2.0, 5.0
 
 
 def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
@@ -54,7 +63,7 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
         decisions={each.uid: decisions[each.uid] for each in snapshot.box.workloads},
         pool=scene.pool,
         state=State(tracks, budget, swap, scene.now_s, resumed_s, starting_s),
-        look_again_s=_look_again_s(scene, tracked),
+        look_again_s=tempo.look_again_s(scene),
     )
 
 
@@ -122,13 +131,3 @@ def _decision(case: Case, scene: Scene, wants: dict[str, str]) -> Decision:
         queue_position=case.queue_position,
         warnings=tuple(risks.risks(case, scene, wants)),
     )
-
-
-def _look_again_s(scene: Scene, tracked: list[Case]) -> float:
-    if any(case.swap_out_bytes for case in scene.admitted):
-        return _RACING_S
-    idle = any(case.why.reason is Reason.IDLE for case in tracked)
-    if scene.claims or idle or any(case.action is not Action.NONE for case in tracked):
-        return _WATCHFUL_S if scene.admitted or scene.queued else _CALM_S
-    tight = scene.node.available_bytes * 4 < scene.node.capacity.memory_bytes
-    return _CALM_S if scene.admitted and tight else AT_REST_S

@@ -6,7 +6,7 @@ import pytest
 
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Probe
-from tests.fast.builders import WAITING, batch, pod, priority, using
+from tests.fast.builders import FINISHED, WAITING, batch, pod, priority, using
 from tests.fast.policy.rig import Rig
 
 
@@ -122,11 +122,24 @@ def test_swapping_out_keeps_ahead_of_priority_works_growth_and_no_further():
     assert pushed_bytes("2Gi", 300, annotations={"swap": "off"}) == 0
 
 
-def test_the_next_look_comes_sooner_the_more_is_at_stake():
-    def look_again_s(used, *others):
-        usage = {"job": using(1, used)}
-        return Rig(batch("job", memory="4Gi"), *others, usage=usage).plan.look_again_s
-
-    swapping = look_again_s("7Gi", priority("urgent", memory="7Gi"))
-    sharing_cpu = look_again_s("1Gi", priority("urgent"))
-    assert swapping < sharing_cpu < look_again_s("7Gi") < look_again_s("1Gi")
+@pytest.mark.parametrize(
+    ("urgent", "job", "job_uses", "seconds"),
+    [
+        ({"memory": "7Gi"}, {}, "7Gi", 0.5),
+        (WAITING, {}, "1Gi", 1),
+        ({"annotations": {"active-when": "busy"}}, {}, "1Gi", 1),
+        ({}, {}, "1Gi", 1),
+        ({"memory": "7Gi"}, {}, "1Gi", 1),
+        ({"memory": "7Gi"}, {}, "1Mi", 5),
+        ({}, {"annotations": {"on-priority": "pause"}}, "1Gi", 5),
+        (FINISHED, {}, "7Gi", 2),
+        (FINISHED, {}, "1Gi", 5),
+    ],
+    ids=[
+        *("swapping", "starting", "idle", "sharing CPU", "may have to swap", "swapped out"),
+        *("paused", "short of RAM", "at rest"),
+    ],
+)
+def test_the_next_look_comes_sooner_the_more_is_at_stake(urgent, job, job_uses, seconds):
+    pods = priority("urgent", **urgent), batch("job", memory="4Gi", **job)
+    assert Rig(*pods, usage={"job": using(0, job_uses)}).wait().plan.look_again_s == seconds
