@@ -11,7 +11,11 @@ from k3sprio.cli.output import JsonFlag, print_json, print_text
 from k3sprio.model import names
 from k3sprio.model.errors import InputError
 
-config_commands = typer.Typer(no_args_is_help=True, help="Check and show the settings.")
+config_commands = typer.Typer(
+    no_args_is_help=True,
+    help="Check and show the settings.",
+    epilog="Example:\n\nk3sprio config check && sudo systemctl reload k3sprio",
+)
 commands = typer.Typer()
 commands.add_typer(config_commands, name="config")
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
+from k3sprio.cluster.stamps import parse_time
 from k3sprio.model import names
 from k3sprio.model.ledger import WHOLE_POD, Block, Ledger, blocks, pod_total, resources_of
 from k3sprio.model.workloads import (
@@ -49,7 +49,7 @@ def parse_pod(pod: Json) -> Workload:
         uid=uid,
         name=name,
         namespace=namespace,
-        created_at=_unix_time(metadata.get("creationTimestamp")),
+        created_at=parse_time(metadata.get("creationTimestamp")),
         labels=labels,
         annotations={
             key.removeprefix(names.PREFIX): value[:_LONGEST_ANNOTATION]
@@ -85,10 +85,6 @@ def texts(mapping: Json | None) -> dict[str, str]:
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in (mapping or {}).items()
     }
-
-
-def _unix_time(stamp: str | None) -> float:
-    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp() if stamp else 0.0
 
 
 def _applied(state: Json) -> Resources:
