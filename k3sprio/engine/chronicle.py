@@ -1,6 +1,6 @@
 """What changed from one plan to the next, as journal entries. A steady box gives none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from k3sprio.model.plans import Action, Decision, Plan, Why
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
-from k3sprio.model.workloads import Ending, Kind, Phase, Role, Workload
+from k3sprio.model.workloads import Ending, Kind, Phase, Role
 
 _VERBS = {Action.QUEUE: Verb.QUEUE, Action.THROTTLE: Verb.THROTTLE, Action.PAUSE: Verb.PAUSE}
 _CROWDED_OUT = (Reason.MEMORY_POOL, Reason.MEMORY_USAGE, Reason.NO_ROOM)
@@ -47,7 +47,7 @@ class Chronicle:
         # A workload that leaves a claim is still the cause of the resume that follows.
         claims = [each for each in plan.decisions.values() if each.claims]
         claims = claims or [told.decision for told in self._told.values() if told.claims]
-        causes = [each.workload for each in claims]
+        causes = {each.workload.uid: each.workload.title for each in claims}
         openings: list[Entry] = []
         entries: list[Entry] = []
         for uid, decision in plan.decisions.items():
@@ -90,10 +90,9 @@ def _first_sight(decision: Decision) -> _Told:
 class _Story:
     """One workload's news."""
 
-    def __init__(self, told: _Told, snapshot: Snapshot, causes: Sequence[Workload]) -> None:
+    def __init__(self, told: _Told, snapshot: Snapshot, causes: Mapping[str, str]) -> None:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
-        self._now_s, self._cause = snapshot.now_s, causes[0].title if causes else ""
-        self._causes = tuple(each.uid for each in causes)
+        self._now_s, self._causes = snapshot.now_s, causes  # titles by UID
         self._usage = snapshot.box.usage.get(self._workload.uid, Usage())
         subject = Subject.of(self._workload, self._decision.treatment.role)
         self._entry = partial(Entry, snapshot.now_at, subject=subject)
@@ -159,14 +158,14 @@ class _Story:
             message = f"{why}. It was held back for {human_duration(held_s)}"
             figures: dict[str, Any] = {"duration_s": held_s, "cpu_s": self._usage.cpu_used_s}
             yield self._entry(
-                Verb.RESUME, why.reason.value, message, causes=self._causes, **figures
+                Verb.RESUME, why.reason.value, message, causes=tuple(self._causes), **figures
             )
         elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
             told.gated |= action is Action.QUEUE
             message = str(why)
-            if why.reason in _CROWDED_OUT and self._cause:
-                message += f", beside {self._cause}"
-            figures = {"causes": self._causes, "cpu_s": self._usage.cpu_used_s}
+            if why.reason in _CROWDED_OUT and self._causes:
+                message += f", beside {next(iter(self._causes.values()))}"
+            figures = {"causes": tuple(self._causes), "cpu_s": self._usage.cpu_used_s}
             yield self._entry(_VERBS[action], why.reason.value, message, **figures)
         if told.action is Action.NONE:
             told.held_s = self._now_s
@@ -181,7 +180,9 @@ class _Story:
         told.swap_bytes = min(told.swap_bytes, swap_bytes)
         if told.pushed and (moved_bytes := swap_bytes - told.swap_bytes) >= _SWAP_NEWS_BYTES:
             why = Why(told.pushed.reason, human_bytes(moved_bytes))
-            yield self._because(Verb.SWAP_OUT, why, causes=self._causes, size_bytes=moved_bytes)
+            yield self._because(
+                Verb.SWAP_OUT, why, causes=tuple(self._causes), size_bytes=moved_bytes
+            )
             told.swap_bytes, told.pushed = swap_bytes, None
 
     def _restarts(self) -> Iterator[Entry]:
