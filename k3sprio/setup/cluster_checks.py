@@ -97,9 +97,8 @@ def check_allowances(service: Client, status: Status) -> Iterator[Finding]:
         with suppress(K3sprioError):  # it has just ended
             containers = service.explain(title)["containers"] if pod["containers"] else []
             lines += [f"{title} {_allowance(each)}" for each in containers if each["id"]]
-    yield passed(
-        "allowances", f"Swap allowances of {len(lines)} containers were read.", tuple(lines)
-    )
+    message = "How much swap each container may use:" if lines else "No container is running."
+    yield passed("allowances", message, tuple(lines))
 
 
 def _allowance(container: ContainerStatus) -> str:

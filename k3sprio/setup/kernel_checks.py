@@ -79,7 +79,7 @@ def check_features(machine: Machine) -> Iterator[Finding]:
         ),
     ):
         if present:
-            yield passed(name, f"The kernel has {name}.")
+            yield passed(name, f"{name} is available.")
         else:
             yield warning(name, f"{name} is unavailable, so {loss}.", fix)
 

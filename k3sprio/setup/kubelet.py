@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from k3sprio.files.documents import Document
 from k3sprio.model.errors import Fault, InputError, quoted
 from k3sprio.setup.agent import Agent
 from k3sprio.setup.k3s_config import Value, read_mapping
@@ -17,6 +18,7 @@ FAIL_SWAP_ON: Field = ("failSwapOn",)
 SWAP_BEHAVIOR: Field = ("memorySwap", "swapBehavior")
 HARD_EVICTION: Field = ("evictionHard", "memory.available")
 SOFT_EVICTION: Field = ("evictionSoft", "memory.available")
+SWAP_GATE: Field = ("featureGates", "NodeSwap")
 NO_SWAP, LIMITED_SWAP = "NoSwap", "LimitedSwap"
 # k3s copies the user's config= and config-dir= to these, and never deletes the copies.
 COPIED_FILE, COPIED_DIR = "10-cli-config.conf", "20-cli-config-dir"
@@ -25,6 +27,8 @@ _DEFAULT = Source("the kubelet's default")
 _K3S_DEFAULT = Source("k3s's default")
 _K3S_FLAGS = Source("k3s's own flags")
 _MAX_FOLDER_DEPTH = 8
+_REFUSED = "the kubelet would refuse this file"
+_NESTING = "Write `memorySwap:`, and `swapBehavior:` indented on the next line."
 
 
 @dataclass(slots=True)
@@ -32,6 +36,7 @@ class KubeletSettings:
     # For each field, every value given, weakest first. A value of None unsets it.
     given: dict[Field, list[Value]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)  # each would stop the kubelet
+    slips: list[Fault] = field(default_factory=list)  # each does nothing
 
     def __getitem__(self, name: Field) -> Value:
         return self.given[name][-1]
@@ -51,6 +56,7 @@ def read_kubelet_settings(machine: Machine, agent: Agent) -> KubeletSettings:
     settings = KubeletSettings()
     main_file = agent.kubelet_path("config")
     settings.give(SWAP_BEHAVIOR, NO_SWAP, _DEFAULT)
+    settings.give(SWAP_GATE, True, _DEFAULT)
     settings.give(SOFT_EVICTION, None, _DEFAULT)
     settings.give(FAIL_SWAP_ON, not agent.k3s, _K3S_DEFAULT if agent.k3s else _DEFAULT)
     settings.give(HARD_EVICTION, *((None, _K3S_DEFAULT) if agent.k3s else ("100Mi", _DEFAULT)))
@@ -98,27 +104,46 @@ def _take_file(settings: KubeletSettings, machine: Machine, path: Path, *, is_ba
     if (text := machine.read(path)) is None:
         return
     document = read_mapping(text, str(path))
-    for name in (FAIL_SWAP_ON, SWAP_BEHAVIOR, HARD_EVICTION, SOFT_EVICTION):
+    for name in (FAIL_SWAP_ON, SWAP_BEHAVIOR, SWAP_GATE, HARD_EVICTION, SOFT_EVICTION):
         data = dig(document.data, name)
         # In the main file, any threshold at all replaces every default one.
         if data is not None or (is_base and name == HARD_EVICTION and name[0] in document.data):
             line = document.fault(name, "").line
             settings.give(name, data, Source(str(path), line))
+    settings.faults += _fatal_faults(document)
+    if SWAP_BEHAVIOR[-1] in document.data:
+        settings.slips.append(document.fault(SWAP_BEHAVIOR[-1:], "is ignored here", _NESTING))
+
+
+def _fatal_faults(document: Document) -> Iterator[Fault]:
     behavior = dig(document.data, SWAP_BEHAVIOR)
     if behavior not in (None, "", NO_SWAP, LIMITED_SWAP):
         why = "was removed in Kubernetes 1.30" if behavior == "UnlimitedSwap" else "is not a choice"
         message = f"{quoted(behavior)} {why}, and a restart of the kubelet can fail on it"
         fix = "Remove it; k3sprio grants swap to batch pods without it."
-        settings.faults.append(document.fault(SWAP_BEHAVIOR, message, fix))
+        yield document.fault(SWAP_BEHAVIOR, message, fix)
+    if not isinstance(dig(document.data, SWAP_BEHAVIOR[:1]), dict | None):
+        yield document.fault(SWAP_BEHAVIOR[:1], _REFUSED, _NESTING)
+    if not isinstance(dig(document.data, FAIL_SWAP_ON), bool | None):
+        yield document.fault(FAIL_SWAP_ON, _REFUSED, "Write true or false, with no quotes.")
     if document.data.get("kind") != "KubeletConfiguration" or "apiVersion" not in document.data:
         fix = "Add `apiVersion: kubelet.config.k8s.io/v1beta1` and `kind: KubeletConfiguration`."
-        settings.faults.append(document.fault((), "the kubelet would refuse this file", fix))
+        yield document.fault((), _REFUSED, fix)
 
 
 def _take_flags(settings: KubeletSettings, flags: dict[str, Value]) -> None:
     if flag := flags.get("fail-swap-on"):
-        settings.give(FAIL_SWAP_ON, flag.data.lower() in ("true", "t", "1"), flag.source)
+        settings.give(FAIL_SWAP_ON, _is_true(flag.data), flag.source)
+    if (flag := flags.get("feature-gates")) and (gate := _pairs(flag, "=").get(SWAP_GATE[1])):
+        settings.give(SWAP_GATE, _is_true(gate), flag.source)
     for name, flag_name in ((HARD_EVICTION, "eviction-hard"), (SOFT_EVICTION, "eviction-soft")):
         if flag := flags.get(flag_name):
-            thresholds = dict(part.strip().partition("<")[::2] for part in flag.data.split(","))
-            settings.give(name, thresholds.get(name[1]), flag.source)
+            settings.give(name, _pairs(flag, "<").get(name[1]), flag.source)
+
+
+def _pairs(flag: Value, separator: str) -> dict[str, str]:
+    return dict(part.strip().partition(separator)[::2] for part in flag.data.split(","))
+
+
+def _is_true(text: str) -> bool:
+    return text.lower() in ("true", "t", "1")

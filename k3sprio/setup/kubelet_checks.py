@@ -13,6 +13,7 @@ from k3sprio.setup.kubelet import (
     NO_SWAP,
     SOFT_EVICTION,
     SWAP_BEHAVIOR,
+    SWAP_GATE,
     Field,
     KubeletSettings,
     dig,
@@ -30,8 +31,9 @@ def check_files(machine: Machine, agent: Agent) -> Iterator[Finding]:
         message = f"k3s is not installed in the image, so a stock {agent.unit.name} is assumed."
         yield warning("k3s", message, "If it gets other flags, run `k3sprio install` after it.")
     mistakes = list(find_mistakes(agent.k3s)) if agent.k3s else []
-    faults = read_kubelet_settings(machine, agent).faults
-    mistakes += [of_fault(CHECK, Level.FAIL, fault) for fault in faults]
+    settings = read_kubelet_settings(machine, agent)
+    mistakes += [of_fault(CHECK, Level.FAIL, fault) for fault in settings.faults]
+    mistakes += [of_fault(CHECK, Level.WARN, slip) for slip in settings.slips]
     yield from mistakes or [passed(CHECK, f"No mistake was found in {agent.title}'s settings.")]
 
 
@@ -69,6 +71,9 @@ def check_ours_wins(
             f"{winner.source} outranks ours and sets failSwapOn, so swap would stop the kubelet."
         )
         yield failure("kubelet", message, "Remove that setting.")
+    if not (gate := settings[SWAP_GATE]).data:
+        message = f"{gate.source} turns NodeSwap off, so any swapBehavior would stop the kubelet."
+        yield failure("kubelet", message, "Remove that feature gate.")
     if ((winner := settings[SWAP_BEHAVIOR]).data or NO_SWAP) != swap_behavior:
         message = f"{winner.source} outranks ours, so swapBehavior is {winner.data or NO_SWAP}."
         yield warning("kubelet", message, f"Remove it there to get {swap_behavior}.")

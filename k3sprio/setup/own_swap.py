@@ -1,10 +1,12 @@
 """The swap that k3sprio provides, on a real box. The boot script does the work."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from k3sprio.host.cgroups import Cgroup, kubepods, number_after
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB, human_bytes
+from k3sprio.model.workloads import Workload
 from k3sprio.setup import storage
 from k3sprio.setup.kernel_checks import CGROUPS
 from k3sprio.setup.machine import Machine
@@ -66,32 +68,33 @@ def require_tools(machine: Machine, layout: SwapLayout) -> None:
             raise K3sprioError(f"This swap needs {tool}. Install it: apt-get install {package}")
 
 
-def why_it_must_stay(machine: Machine, layout: SwapLayout, queued_bytes: int = 0) -> str:
+def why_it_must_stay(machine: Machine, layout: SwapLayout, pods: Sequence[Workload] = ()) -> str:
     """Why turning this swap off would cost somebody their work, or nothing."""
     ours, theirs = split_areas(machine, layout)
+    queued_bytes = sum(pod.ledger.memory_bytes for pod in pods if pod.gated)
     swapped_bytes = sum(area.used_bytes for area in ours)
     spare_bytes = sum((a.size_bytes or 0) - a.used_bytes for a in theirs if not a.is_zram)
     headroom_bytes = (storage.memory_bytes(machine) or 0) * _HEADROOM_PERCENT // 100
     available_bytes = (storage.memory_bytes(machine, "MemAvailable") or 0) - headroom_bytes
     room_bytes = max(0, available_bytes) + spare_bytes
     if swapped_bytes + queued_bytes > room_bytes:
-        return (
-            f"{human_bytes(swapped_bytes)} in swap and {human_bytes(queued_bytes)} of queued pods "
-            f"will not fit in the {human_bytes(room_bytes)} that is free."
-        )
-    if swapped_bytes > spare_bytes and (cgroup := _over_its_limit(machine)):
-        return f"The pod or container {cgroup} is over its memory limit, and lives on swap."
+        needs = ((swapped_bytes, "in swap"), (queued_bytes, "of queued pods"))
+        listed = " and ".join(f"{human_bytes(size)} {what}" for size, what in needs if size)
+        return f"{listed} will not fit in the {human_bytes(room_bytes)} that is free."
+    if swapped_bytes > spare_bytes and (group := _over_its_limit(machine)):
+        titles = (pod.title for pod in pods if pod.uid in group.path.replace("_", "-"))
+        return f"{next(titles, 'A pod')} is over its memory limit, and lives on swap."
     return ""
 
 
-def _over_its_limit(machine: Machine) -> str:
+def _over_its_limit(machine: Machine) -> Cgroup | None:
     for top in kubepods(Cgroup(str(machine.locate(CGROUPS)))):
         for group in top.tree():
             limit_bytes, swap_bytes = map(group.read_int, ("memory.max", "memory.swap.current"))
             anonymous_bytes = number_after("anon", group.read("memory.stat"))
             if limit_bytes and swap_bytes and anonymous_bytes + swap_bytes > limit_bytes:
-                return group.name
-    return ""
+                return group
+    return None
 
 
 def turn_on(machine: Machine, layout: SwapLayout) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from k3sprio.cluster.api import Api, ApiError
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import human_duration
-from k3sprio.model.workloads import Json
 from k3sprio.setup import cluster
 from k3sprio.setup.kubelet import FAIL_SWAP_ON, NO_SWAP, SWAP_BEHAVIOR, dig
 from k3sprio.setup.machine import Machine
@@ -36,10 +35,6 @@ def wait_until(machine: Machine, obstacle: Callable[[], str], timeout_s: float) 
         if not found or machine.now_s() >= deadline_s:
             return found
         machine.sleep(_POLL_S)
-
-
-def swap_settings(config: Json) -> tuple[bool, str]:
-    return bool(dig(config, FAIL_SWAP_ON)), dig(config, SWAP_BEHAVIOR) or NO_SWAP
 
 
 def restart_and_verify(machine: Machine, target: Target, swap_behavior: str | None = None) -> None:
@@ -83,7 +78,8 @@ class _Comeback:
         if not cluster.is_ready(api, node):
             return f"the node {node} is not Ready"
         if self._swap_behavior and (config := cluster.live_kubelet_config(api, node)):
-            fail_swap_on, behavior = swap_settings(config)
+            fail_swap_on = bool(dig(config, FAIL_SWAP_ON))
+            behavior = dig(config, SWAP_BEHAVIOR) or NO_SWAP
             if fail_swap_on or behavior != self._swap_behavior:
                 live = f"failSwapOn={str(fail_swap_on).lower()} and swapBehavior={behavior}"
                 raise self.failure(f"came back with {live}, which is not what was written")

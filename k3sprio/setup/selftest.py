@@ -71,7 +71,7 @@ def judge(evidence: list[Evidence]) -> list[Promise]:
 def run_selftest(
     machine: Machine, api: Api, node_name: str, image: str, say: Say
 ) -> list[Evidence]:
-    status = machine.service().status()
+    machine.service().status()  # raises unless it runs
     if len(cluster.node_names(api)) > 1:
         raise K3sprioError("The cluster has several nodes, and the selftest needs a single one.")
     node = api.get(f"/api/v1/nodes/{cluster.this_node(api, node_name)}")
@@ -79,7 +79,6 @@ def run_selftest(
     requested = sum(p.requests.cpu_millis for p in pods if p.node_name and p.namespace != NAMESPACE)
     sizes = choose_sizes(
         parse_cpu_millis(node["status"]["allocatable"]["cpu"]) - requested,
-        status["pool"]["size"]["cpu_millis"] - status["pool"]["charged"]["cpu_millis"],
         storage.memory_bytes(machine, "MemAvailable") or 0,
     )
     replay = _Replay(machine, api, sizes, image or choose_image(node), say)

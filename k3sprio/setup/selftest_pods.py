@@ -12,7 +12,7 @@ from k3sprio.setup.cluster import harmless_container
 
 NAMESPACE = "k3sprio-selftest"
 MAILBOX = Path("/run/k3sprio-selftest")  # where the pods and the test leave each other word
-_LEAST_CPU_MILLIS = 50
+_BATCH_CPU_MILLIS = 100
 _LEAST_MIB, _MOST_MIB = 16, 256
 _PYTHON_MIB = 32
 
@@ -28,16 +28,18 @@ class Sizes:
         return (self.memory_mib + _PYTHON_MIB) * MIB
 
 
-def choose_sizes(unrequested_millis: int, pool_room_millis: int, available_bytes: int) -> Sizes:
-    """Each pod's CPU request fits alone, and the two do not fit together. Memory stays small."""
-    batch_millis = min(unrequested_millis, pool_room_millis) // 2
+def choose_sizes(unrequested_millis: int, available_bytes: int) -> Sizes:
+    """Each pod's CPU request fits alone, and the two do not fit together.
+
+    The batch pod is small, so that a busy pool has room for it.
+    """
     memory_mib = min(_MOST_MIB, available_bytes // 8 // MIB)
-    if batch_millis < _LEAST_CPU_MILLIS or memory_mib < _LEAST_MIB:
+    if unrequested_millis < _BATCH_CPU_MILLIS or memory_mib < _LEAST_MIB:
         raise K3sprioError(
-            f"The box is too full for a selftest: {min(unrequested_millis, pool_room_millis)}m of "
-            f"CPU and {human_bytes(available_bytes)} of memory are free. Try when it is quieter."
+            f"The box is too full for a selftest: {max(0, unrequested_millis)}m of CPU and "
+            f"{human_bytes(available_bytes)} of memory are free. Try when it is quieter."
         )
-    return Sizes(batch_millis, unrequested_millis - batch_millis // 2, memory_mib)
+    return Sizes(_BATCH_CPU_MILLIS, unrequested_millis - _BATCH_CPU_MILLIS // 2, memory_mib)
 
 
 def choose_image(node: Json) -> str:

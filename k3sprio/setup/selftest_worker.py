@@ -1,6 +1,6 @@
 """What the selftest's pods run, on the host's own Python: NAME FOLDER MIB.
 
-It fills memory, spins until FOLDER/NAME.finish appears, and then says whether the memory is intact.
+It fills memory, waits until FOLDER/NAME.finish appears, and then says whether the memory is intact.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ def main(name: str, folder: Path, size_mib: int) -> int:
     while not (folder / f"{name}.finish").exists():
         if time.monotonic() > deadline_s:
             return 1
-        sum(range(20_000))
+        time.sleep(0.1)
     intact = hashlib.md5(memory, usedforsecurity=False).digest() == before
     (folder / f"{name}.{'intact' if intact else 'damaged'}").touch()
     return 0

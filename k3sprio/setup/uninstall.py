@@ -113,8 +113,7 @@ def _look_at_work(
         pods, classes = [], {}
         if k3s_is_there and not record.unfinished:  # else it may be down because of us
             obstacles.append(f"{error}\nQueued pods would stay queued. Start k3s first.")
-    queued_bytes = sum(pod.ledger.memory_bytes for pod in pods if pod.gated)
-    if reason := own_swap.why_it_must_stay(machine, record.installation.swap, queued_bytes):
+    if reason := own_swap.why_it_must_stay(machine, record.installation.swap, pods):
         obstacles.append(f"{reason} Let some work end, or delete it.")
     lowered = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
     warnings = [

@@ -90,6 +90,7 @@ def test_uninstall_refuses_while_a_pod_lives_on_swap(box):
     refused = box.k3sprio("uninstall --yes")
     box.kubectl("delete", "pod", "early")
     assert refused.returncode == 1
+    assert "default/early is over its memory limit" in refused.stderr
     assert "--force" in refused.stderr
     assert SWAP_FILE in box.swaps()
 

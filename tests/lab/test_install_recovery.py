@@ -20,8 +20,8 @@ def box(any_lab):
 
 
 def test_a_kubelet_that_fails_on_the_new_config_is_rolled_back(box):
-    # With this gate off, the kubelet refuses any swapBehavior.
-    box.lab.put(USERS_DROP_IN, "kubelet-arg: feature-gates=NodeSwap=false\n")
+    # This turns NodeSwap off without naming it, and the kubelet then refuses any swapBehavior.
+    box.lab.put(USERS_DROP_IN, "kubelet-arg: feature-gates=AllBeta=false\n")
     as_found = box.files()
 
     done = box.k3sprio("install --yes")

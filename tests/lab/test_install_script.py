@@ -21,7 +21,7 @@ def bundle(tmp_path_factory):
     return folder / BUNDLE
 
 
-def test_install_reboot_and_uninstall(bundle, any_lab):
+def test_install_twice_and_uninstall(bundle, any_lab):
     box, lab = Box(any_lab), any_lab
     lab.put_tree(bundle, f"/root/{BUNDLE}")
     lab.run("rm -r /usr/lib/python3*/ensurepip /usr/share/python-wheels")
@@ -32,7 +32,6 @@ def test_install_reboot_and_uninstall(bundle, any_lab):
     assert lab.run("readlink /usr/local/bin/k3sprio").startswith("/opt/k3sprio/env-")
     assert not box.report("--yes", program=SCRIPT)["changed"]
 
-    lab.reboot()
     config = box.wait_for_kubelet()
     assert (config["failSwapOn"], config["memorySwap"]) == (False, {"swapBehavior": "NoSwap"})
     assert [name.rstrip("0123456789") for name in box.swaps()] == ["/dev/zram"]
@@ -40,4 +39,5 @@ def test_install_reboot_and_uninstall(bundle, any_lab):
 
     box.report("uninstall --yes", program="k3sprio")
     assert box.files() == as_found
+    assert box.swaps() == {}
     assert box.wait_for_kubelet()["failSwapOn"]

@@ -13,17 +13,16 @@ from k3sprio.setup.selftest_pods import MAILBOX, Sizes, choose_image, choose_siz
 
 
 @pytest.mark.parametrize("free_millis", [100, 1800, 63_000])
-@pytest.mark.parametrize("pool_millis", [100, 1500, 70_000])
 @pytest.mark.parametrize("available_bytes", [128 * MIB, GIB, 500 * GIB])
-def test_the_pods_fit_alone_but_not_together(free_millis, pool_millis, available_bytes):
-    sizes = choose_sizes(free_millis, pool_millis, available_bytes)
-    assert sizes.batch_cpu_millis <= min(free_millis, pool_millis)
+def test_the_pods_fit_alone_but_not_together(free_millis, available_bytes):
+    sizes = choose_sizes(free_millis, available_bytes)
+    assert sizes.batch_cpu_millis <= free_millis
     assert sizes.priority_cpu_millis <= free_millis
     assert sizes.batch_cpu_millis + sizes.priority_cpu_millis > free_millis
     assert 2 * sizes.memory_mib * MIB <= min(available_bytes / 4, 512 * MIB)
 
 
-@pytest.mark.parametrize("room", [(90, 2000, GIB), (2000, 0, GIB), (2000, 2000, 100 * MIB)])
+@pytest.mark.parametrize("room", [(90, GIB), (2000, 100 * MIB)])
 def test_a_full_box_is_left_alone(room):
     with pytest.raises(K3sprioError, match="too full"):
         choose_sizes(*room)

@@ -108,6 +108,13 @@ def test_a_key_of_a_newer_k3s_is_only_a_warning(install):
         ({f"{DROP_INS}/a.yaml": Path("a.yaml")}, "loop of symbolic links"),
         ({UNIT: "[Service]\nExecStart=/bin/k3s server '--token"}, "never closed"),
         ({f"{KUBELET_DIR}/50-a.conf": "maxPods: 9"}, "kind: KubeletConfiguration"),
+        ({f"{KUBELET_DIR}/50-a.conf": f"{KUBELET_HEAD}failSwapOn: 'false'"}, "with no quotes"),
+        ({f"{KUBELET_DIR}/50-a.conf": f"{KUBELET_HEAD}memorySwap: NoSwap"}, "indented"),
+        (
+            {f"{KUBELET_DIR}/50-a.conf": f"{KUBELET_HEAD}featureGates:\n  NodeSwap: false"},
+            "50-a.conf:4 turns NodeSwap off",
+        ),
+        ({CONFIG: "kubelet-arg: feature-gates=A=true,NodeSwap=false"}, ":1 turns NodeSwap off"),
         ({"/etc/k3sprio/config.yaml": "rulez: []"}, "Did you mean 'rules'?"),
     ],
 )
@@ -122,6 +129,11 @@ def test_unlimited_swap_is_found_before_a_restart_exposes_it(install, version, f
     done = install({CONFIG: f"kubelet-arg: {flag}", "/etc/k.d/a.conf": UNLIMITED}, version)
     assert done.code == 1
     assert "/etc/k.d/a.conf:4: memorySwap.swapBehavior: 'UnlimitedSwap' was removed" in done.err
+
+
+def test_a_swap_behavior_that_lost_its_indent_is_pointed_out(install):
+    done = install({f"{KUBELET_DIR}/50-a.conf": LIMITED.replace("  swap", "swap")})
+    assert "50-a.conf:4: swapBehavior: is ignored here" in done.out
 
 
 def test_a_stale_copy_that_k3s_made_still_counts(install):

@@ -79,6 +79,8 @@ class Box:
             lab.put("/usr/local/bin/k3s", (HERE / "k3s.py").read_text(), 0o755)
             lab.put("/opt/lab/k3s-version", lab.variant.kubernetes)
         lab.put("/usr/local/bin/k3s-uninstall.sh", (HERE / "k3s-uninstall.sh").read_text(), 0o755)
+        # The lab's sandbox ignores SIGTERM, which would hold up a reboot for 90 s.
+        lab.put("/run/systemd/system/scope.d/lab.conf", "[Scope]\nTimeoutStopSec=2\n")
         lines = "".join(f"\t'{argument}' \\\n" for argument in arguments)
         unit = f"/etc/systemd/system/{name}.service"
         lab.put(unit, UNIT.format(name=name, needs=needs, arguments=lines))
