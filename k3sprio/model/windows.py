@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -12,6 +13,7 @@ from k3sprio.model.sections import AnyCase, Section, as_text
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MINUTES_A_DAY = 24 * 60
+_zone_names = cache(available_timezones)  # it opens every zone's file
 
 
 def _day(word: str) -> int:
@@ -42,7 +44,7 @@ def _known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        hint = did_you_mean(name, available_timezones()) or "Write it like Europe/Berlin or UTC"
+        hint = did_you_mean(name, _zone_names()) or "Write it like Europe/Berlin or UTC"
         raise ValueError(f"{quoted(name)} is not a time zone. {hint}") from None
     return name
 
