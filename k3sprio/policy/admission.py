@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from k3sprio.model import names
 from k3sprio.model.ledger import WHOLE_POD, Block, Ledger, blocks, pod_total, quantities_of
 from k3sprio.model.plans import Treatment
-from k3sprio.model.quantities import MIB, human_bytes
+from k3sprio.model.quantities import KIB, MIB, human_bytes
 from k3sprio.model.workloads import NOTHING, Json, Resource, Resources, Role, Workload
 from k3sprio.policy.pins import Pin, Surroundings, least_request, pins
 
 # A request of zero would make some pods BestEffort, which quotas and resizes both object to.
 TOKEN = Resources(cpu_millis=1, memory_bytes=MIB)
+_MOST_ANNOTATION_BYTES = 256 * KIB  # the API server refuses a pod with more
 
 Patch = list[Json]
 
@@ -125,6 +126,8 @@ def may_be_gated(spec: Json, workload: Workload) -> bool:
 
 def creation_patch(pod: Json, workload: Workload, lowering: Lowering) -> Patch:
     spec = pod["spec"]
+    if not _has_room_for(lowering.ledger, pod):
+        return []
     patch = [*ledger_patch(pod, lowering.ledger), *_requests_patch(blocks(spec), lowering.requests)]
     if may_be_gated(spec, workload) and not workload.gated:
         gates = [*(spec.get("schedulingGates") or ()), {"name": names.GATE}]
@@ -165,6 +168,13 @@ def ledger_patch(pod: Json, ledger: Ledger) -> Patch:
         return [{"op": "add", "path": "/metadata/annotations", "value": value}]
     path = "/metadata/annotations/" + names.LEDGER_ANNOTATION.replace("/", "~1")
     return [{"op": "add", "path": path, "value": ledger.text()}]
+
+
+def _has_room_for(ledger: Ledger, pod: Json) -> bool:
+    annotations = pod["metadata"].get("annotations") or {}
+    annotations = {**annotations, names.LEDGER_ANNOTATION: ledger.text()}
+    text = "".join(f"{key}{value}" for key, value in annotations.items())
+    return len(text.encode(errors="replace")) <= _MOST_ANNOTATION_BYTES
 
 
 def _entry(ledger: Ledger, block: Block) -> Resources:

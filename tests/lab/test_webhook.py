@@ -208,6 +208,10 @@ def test_bad_annotations_do_not_stop_a_pod(ns):
     wait_event(ns.start(batch(annotations=nonsense)), "ignored")
 
 
+def test_a_pod_with_no_room_for_another_annotation(ns):
+    assert requests_of(ns.dry_run(batch(annotations={"a": "x" * (256 * 1024 - 1)}))) == REQUESTS
+
+
 def test_a_parallel_job(lab, ns):
     template = pods.batch("job", worker(threads=1, steps=10, requests=REQUESTS))
     ns.create(pods.job(template, parallelism=2, completions=2))
