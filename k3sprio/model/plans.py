@@ -97,6 +97,7 @@ class Track:
     owed_s: float = 0.0  # time spent paused that running has not yet made up for
     held_s: float | None = None  # since when it has been queued or restrained, without a break
     cpu_cap_millis: int | None = None
+    cpu_wanted_millis: int = 0  # the most it has used since it last had all that it wanted
     starting_s: float | None = None  # when it could first be scheduled
     busy_s: float = NEVER_S
     cpu_hold: Why | None = None

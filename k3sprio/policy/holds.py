@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from k3sprio.model.config import OnPriority, Trigger
-from k3sprio.model.plans import Spell, Why
+from k3sprio.model.plans import Action, Spell, Why
 from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import Node
 from k3sprio.model.workloads import Resource
 from k3sprio.policy import pacing
 from k3sprio.policy.pool import amount_text, excess, has_room
@@ -22,6 +23,7 @@ _REASONS = {
     (Resource.MEMORY, True): Reason.MEMORY_USAGE,
 }
 _TURN_PER_MOVE = 5  # a turn in memory lasts this many times as long as moving the memory takes
+_AT_CAP_PERCENT, _FULL_PERCENT = 80, 95
 _FLAP_S = 30  # a workload that is held again this soon was let in for nothing
 
 
@@ -43,9 +45,9 @@ class _Gauge:
 
     def weigh_free(self, case: Case) -> int:
         """A held workload uses less than it will once it is let in."""
-        if not self.by_usage:
-            return self.weigh(case)
-        return 2 * case.usage.cpu_millis if self.resource is Resource.CPU else case.footprint_bytes
+        if self.resource is Resource.CPU:
+            return max(self.weigh(case), case.track.cpu_wanted_millis)
+        return max(self.weigh(case), case.footprint_bytes)
 
     def may_take(self, case: Case) -> bool:
         threshold = self.trigger.priority_threshold
@@ -188,10 +190,20 @@ class _Side:
         return self.unchanged_s(case) >= turn_s
 
 
+def _cpu_wanted_millis(case: Case, node: Node) -> int:
+    """What a workload uses at its cap, or on a full node, says little of what it would use."""
+    track, used_millis = case.track, case.usage.cpu_millis
+    at_cap = track.cpu_cap_millis and used_millis * 100 >= track.cpu_cap_millis * _AT_CAP_PERCENT
+    full = node.used.cpu_millis * 100 >= node.capacity.cpu_millis * _FULL_PERCENT
+    went_short = at_cap or full or track.action is Action.PAUSE
+    return max(used_millis, track.cpu_wanted_millis if went_short else 0)
+
+
 def update_holds(scene: Scene, resumed_s: float, *, may_swap: bool, stay: bool) -> float:
     """Returns when a workload last got its memory back. They return one by one, or `stay` out."""
     for case in scene.admitted:
         track = case.track
+        track.cpu_wanted_millis = _cpu_wanted_millis(case, scene.node)
         if case.exempt and track.memory_hold:
             track.memory_spell = pacing.freed(track.memory_spell, scene.now_s)
         if case.exempt:

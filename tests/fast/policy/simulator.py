@@ -14,7 +14,7 @@ from tests.fast.builders import in_phase, snapshot
 DISK_BYTES_PER_S = 100 * MIB
 START_S = 3
 # The clock leaps while nothing happens, or a day would take minutes.
-SHORT_STEP_S, LONG_STEP_S = 2, 60
+SHORT_STEP_S, GROWING_STEP_S, LONG_STEP_S = 2, 10, 60
 
 
 @dataclass(eq=False)
@@ -54,7 +54,7 @@ class Simulator:
         self.disturbed_s = 0  # when a pod last came, started or went
         self.out_of_memory = False
 
-    def run(self, until_s):
+    def run(self, until_s, longest_step_s=LONG_STEP_S):
         """Yields each snapshot, the state that went with it, and the plan."""
         state, actions = State(), None
         while self.now_s < until_s:
@@ -66,7 +66,7 @@ class Simulator:
             yield seen, state, wanted
             before, actions = actions, [each.action for each in wanted.decisions.values()]
             state = wanted.state
-            step_s = SHORT_STEP_S if actions != before else self._step_s()
+            step_s = SHORT_STEP_S if actions != before else min(longest_step_s, self._step_s())
             self._share_cpu_and_memory(wanted.decisions, step_s)
             self.now_s += step_s
             self._move_on(wanted.decisions, step_s)
@@ -76,7 +76,8 @@ class Simulator:
 
     def _step_s(self):
         growing = any(pod.usage.growth_bytes_per_s and not pod.burst_s for pod in self.pods)
-        calm_s = min(self.now_s - self.disturbed_s, 10 if growing else LONG_STEP_S)
+        calm_s = self.now_s - self.disturbed_s
+        calm_s = min(calm_s, GROWING_STEP_S if growing else max(LONG_STEP_S, calm_s / 4))
         until_next_s = self.coming[0].arrives_s - self.now_s if self.coming else math.inf
         return max(SHORT_STEP_S, min(calm_s, until_next_s))
 

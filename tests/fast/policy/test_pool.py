@@ -225,3 +225,15 @@ def test_a_missing_lower_percent_gets_a_default_and_a_high_one_is_refused(resour
     assert getattr(getattr(config(settings % "null").pool, resource), by).target_percent == 78
     with pytest.raises(ValueError, match="must be below upper-percent"):
         config(settings % 80)
+
+
+def test_a_throttled_pod_is_let_in_by_what_it_wants_and_not_by_what_its_cap_allows():
+    usage = {"held": using(45), "stays": using(40)}
+    rig = hundred(batch("held"), batch("stays"), usage=usage)
+    rig.usage.update(held=using(9), stays=using(90))
+    assert rig.wait()["held"].cpu_cap_millis == 9000
+    rig.usage["stays"] = using(40)
+    rig.wait(60)
+    assert rig.verdict("held") == "throttle cpu-pool"
+    rig.usage["held"] = using(1)
+    assert rig.wait().verdict("held") == "none room"

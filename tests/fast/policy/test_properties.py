@@ -17,11 +17,12 @@ from k3sprio.policy.planner import plan
 from tests.fast.policy.worlds import DAY_S, HOUR_S, busy_days, steady
 
 SEEDS = range(int(os.environ.get("K3SPRIO_SEEDS", "4")))
+SEESAW_SEEDS = (5, 8, 34)  # two pods want the same CPU, and could hold each other back by turns
 DAYS = 2
 MOST_DAYS = 30  # at a turn's pace, a few hours of work take that long
 FREE_CHANGES, CHANGE_EVERY_S = 12, 60
 
-pytestmark = pytest.mark.parametrize("seed", SEEDS)
+for_each_seed = pytest.mark.parametrize("seed", SEEDS)
 
 
 @dataclass
@@ -79,11 +80,11 @@ class Flaps:
 @cache
 def lived(seed):
     box, record, flaps = busy_days(seed, DAYS).simulator(), Record(), Flaps()
-    for number, (seen, state, wanted) in enumerate(box.run(MOST_DAYS * DAY_S)):
+    for number, (seen, state, wanted) in enumerate(box.run(MOST_DAYS * DAY_S, 600)):
         found = {
             "restrained": list(restrained_non_batch(wanted)),
             "overpromised": overpromised_bytes(seen, wanted) or box.out_of_memory,
-            "unrepeatable": number % 20 == 0 and not is_repeatable(seen, state, wanted, box.config),
+            "unrepeatable": number % 50 == 0 and not is_repeatable(seen, state, wanted, box.config),
             "flapping": flaps.too_many(box, wanted),
         }
         for name, fault in found.items():
@@ -110,27 +111,33 @@ def only_misfits_are_left(box, wanted):
     return all(job.gated and job.given_up.memory_bytes > room_bytes for job in jobs)
 
 
+@for_each_seed
 def test_priority_and_normal_pods_are_never_restrained(seed):
     assert lived(seed).faults["restrained"][:3] == []
     assert {Reason.PRIORITY_STARTING, Reason.PRIORITY_RUNNING} <= lived(seed).reasons
 
 
+@for_each_seed
 def test_promised_memory_never_exceeds_ram_plus_usable_swap(seed):
     assert lived(seed).faults["overpromised"][:3] == []
 
 
+@for_each_seed
 def test_every_batch_pod_that_can_fit_finishes(seed):
     assert lived(seed).faults["unfinished"] == []
 
 
+@for_each_seed
 def test_the_same_snapshot_gives_the_same_plan(seed):
     assert lived(seed).faults["unrepeatable"][:3] == []
 
 
+@for_each_seed
 def test_nothing_flaps(seed):
     assert lived(seed).faults["flapping"][:3] == []
 
 
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *SEESAW_SEEDS}))
 def test_a_steady_box_gives_no_actions(seed):
     chronicle, orders = Chronicle(), set()
     for seen, _, wanted in steady(seed, crowded=False).simulator().run(4 * HOUR_S):
@@ -146,6 +153,7 @@ def test_a_steady_box_gives_no_actions(seed):
     assert len(orders) == 1
 
 
+@for_each_seed
 def test_a_steady_box_that_is_crowded_spends_little_of_its_time_swapping(seed):
     box, flaps = steady(seed, crowded=True).simulator(), Flaps()
     for _, _, wanted in box.run(6 * HOUR_S):

@@ -10,6 +10,7 @@ from tests.fast.builders import QUEUED, WAITING
 from tests.fast.policy.simulator import Pod, Simulator
 
 HOUR_S, DAY_S = 3600, 86400
+MEMORY_SET_UPS = [(1, 3), (2, 1), (4, 3), (1, 1), (2, 1.5)]  # swap for each byte of RAM; overcommit
 
 
 class World:
@@ -17,17 +18,18 @@ class World:
         self.dice = dice = random.Random(seed)
         self.cpu_millis = dice.choice([2, 4, 8]) * 1000
         self.ram_bytes = dice.choice([2, 4, 8, 16]) * GIB
+        swap_per_ram, overcommit_ratio = MEMORY_SET_UPS[seed % len(MEMORY_SET_UPS)]
         self.node = builders.node(
             f"{self.cpu_millis}m",
             self.ram_bytes,
-            swap=int(self.ram_bytes * dice.choice([1.25, 2, 4])),
+            swap=int(self.ram_bytes * swap_per_ram),
             used=Resources(100, self.ram_bytes // 20),
             pressure=dice.choice([builders.NO_PRESSURE, builders.NO_PRESSURE, None]),
         )
         self.config = builders.config(f"""
             pool:
               cpu: {{usage: {{enabled: {dice.random() < 0.2}}}}}
-              memory: {{overcommit-ratio: {dice.choice([1, 1, 1.5, 3])}}}
+              memory: {{overcommit-ratio: {overcommit_ratio}}}
         """)
         self.pods = []
 
