@@ -12,11 +12,12 @@ from k3sprio.setup.machine import Machine
 from k3sprio.setup.plan import InstallPlan
 from k3sprio.setup.record import NO_LAYOUT, RECORD_FILE, Fallback, Record
 from k3sprio.setup.restart import wait_until
-from k3sprio.setup.steps import Say, Steps, handling
+from k3sprio.setup.steps import Say, Steps, handling, trying_to
 
 _WEBHOOK_WAIT_S = 60
 
 
+@trying_to(f"update {RECORD_FILE}")
 def install(machine: Machine, plan: InstallPlan, say: Say) -> list[str]:
     """Returns warnings. A dropped SSH session does not stop it; Ctrl-C rolls it back."""
     record = _record_ahead(machine, plan)

@@ -44,10 +44,8 @@ class Steps:
     def take(self, machine: Machine, say: Say) -> None:
         for text, step in self._each():
             say(text)
-            try:
+            with trying_to(text):
                 step(machine)
-            except OSError as error:
-                raise K3sprioError(f"Could not {text}: {error.strerror}.") from None
 
     def _each(self) -> Iterator[tuple[str, Callable[[Machine], object]]]:
         for old in self.old_swaps:
@@ -66,6 +64,14 @@ class Steps:
             yield f"restart {target.unit} and wait for the node (pods keep running)", restart
         if self.start_service:
             yield f"start {names.UNIT}", _command("systemctl", "restart", names.UNIT)
+
+
+@contextmanager
+def trying_to(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise K3sprioError(f"Could not {what}: {error.strerror}.") from None
 
 
 def _command(*words: str) -> Callable[[Machine], object]:

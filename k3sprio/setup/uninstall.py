@@ -25,6 +25,7 @@ from k3sprio.setup.steps import (
     affects_systemd,
     handling,
     reload_warnings,
+    trying_to,
 )
 
 WITHDRAWAL = f"stop {names.UNIT}, thaw everything, remove the webhook and lift the gates"
@@ -139,6 +140,7 @@ def _deletions(machine: Machine, record: Record | None, *, purge: bool) -> list[
     return paths
 
 
+@trying_to("finish uninstalling")
 def uninstall(machine: Machine, plan: UninstallPlan, say: Say) -> list[str]:
     """Returns warnings."""
     warnings = []
@@ -147,7 +149,8 @@ def uninstall(machine: Machine, plan: UninstallPlan, say: Say) -> list[str]:
             warnings = _take_down(machine, plan, record, say)
         for path in plan.deletions:
             say(f"delete {path}")
-            _delete(machine.locate(path, follow=False))
+            with trying_to(f"delete {path}"):
+                _delete(machine.locate(path, follow=False))
         if record:
             teardown.forget(machine, record)
         else:

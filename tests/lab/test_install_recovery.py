@@ -16,7 +16,9 @@ ENCRYPTED = "install --yes --swap file:512Mi --encrypt-swap --swap-behavior Limi
 @pytest.fixture(scope="module")
 def box(any_lab):
     box = Box(any_lab, Variant(kubernetes="1.30.3"))
-    return box.with_k3s(UNIT, ["--kubelet-arg", "max-pods=77"]).with_package()
+    box.with_k3s(UNIT, ["--kubelet-arg", "max-pods=77"]).with_package()
+    box.stock_config = box.wait_for_kubelet()
+    return box
 
 
 def test_a_kubelet_that_fails_on_the_new_config_is_rolled_back(box):
@@ -38,7 +40,7 @@ def test_a_kubelet_that_fails_on_the_new_config_is_rolled_back(box):
 
 
 def test_an_install_cut_by_a_power_failure_can_be_finished(box):
-    box.as_found, before = box.files(), box.wait_for_kubelet()
+    box.as_found = box.files()
     box.lab.run("sync")
     with box.lab.spawn(f"{PROGRAM} {ENCRYPTED}", stderr=subprocess.PIPE, text=True) as running:
         # The kubelet's files are written by now, and the service's are not.
@@ -50,8 +52,9 @@ def test_an_install_cut_by_a_power_failure_can_be_finished(box):
 
     assert box.report("install --yes", program="k3sprio")["swap"]["encrypted"]
 
-    assert before["maxPods"] == 77
-    assert box.wait_for_kubelet() == before | {"memorySwap": {"swapBehavior": "LimitedSwap"}}
+    config = box.wait_for_kubelet()
+    assert config["maxPods"] == 77
+    assert config == box.stock_config | {"memorySwap": {"swapBehavior": "LimitedSwap"}}
 
 
 def test_a_reboot_brings_k3s_and_newly_keyed_swap_even_if_the_service_fails(box):

@@ -1,5 +1,6 @@
 """Installing and uninstalling on a box that runs: order, restarts, rollback, interruptions."""
 
+import errno
 import itertools
 
 import pytest
@@ -194,6 +195,19 @@ def test_a_power_cut_at_any_step_can_be_finished_or_undone(box, k3sprio, monkeyp
         assert bool(world.live_config["memorySwap"]) == (then == "install"), number
         assert (SWAP_FILE in world.path("/proc/swaps").read_text()) == (then == "install"), number
     assert number > 15
+
+
+def test_a_disk_that_fills_at_the_end_leaves_an_install_to_finish(box, k3sprio, monkeypatch):
+    world, write = box(), entries.write_atomically
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            entries,
+            "write_atomically",
+            lambda *a: _raise(full) if START in world.log else write(*a),
+        )
+        assert "install.json: No space left" in k3sprio("install", "--yes").err
+    assert k3sprio("install", "--yes").code == 0
 
 
 def test_uninstall_frees_the_pods_before_it_takes_swap_away(installed, k3sprio):
