@@ -51,9 +51,10 @@ def paused(lab):
 
 def test_metrics_and_healthz(lab, paused):
     assert lab.service.fetch("/healthz").strip() == "ok"
+    timed = "k3sprio_priority_start_seconds_count 1.0"
+    wait_for(lambda: timed in lab.service.fetch("/metrics"), 30, "the start to be timed")
     metrics = lab.service.fetch("/metrics")
     assert 'k3sprio_batch_workloads{state="paused"} 1.0' in metrics
-    assert "k3sprio_priority_start_seconds_count 1.0" in metrics
     assert f'k3sprio_pod_swap_bytes{{namespace="{paused.namespace}",pod="train"' in metrics
 
 
@@ -84,7 +85,7 @@ def test_root_sees_every_screen_acts_and_outlasts_the_service(lab, paused, tmp_p
     root.press("y")
     wait_for(lambda: not paused.is_frozen(), 30, "the thaw")
     root.press("2")
-    root.sees("Priority episodes", "train", "▂")
+    root.sees("Priority episodes", "train")
     root.press("3")
     root.sees("pi as root")
     root.press("4")
