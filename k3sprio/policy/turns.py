@@ -29,6 +29,7 @@ def give_turns(scene: Scene, planned_s: float | None, *, may_write: bool) -> Non
         begun = now_s < track.turn_until_s
         due = begun or track.owed_s >= case.treatment.max_pause_s
         if not due or not seats or (memory_taken and _needs_memory(case)):
+            track.turn_until_s = NEVER_S  # or two turns would take one seat from each other
             continue
         if not begun:
             track.turn_until_s, track.owed_s = now_s + batch.turn_s, 0

@@ -79,6 +79,14 @@ def test_pods_whose_memory_does_not_fit_have_their_turns_singly_inside_a_memory_
     assert rig.wait(120).having("throttle") == {"b"}
 
 
+def test_when_two_turns_come_to_need_memory_one_ends_and_they_do_not_alternate():
+    pods = (batch(name, memory="3Gi", annotations=PAUSE) for name in "ab")
+    rig = Rig(priority("urgent"), *pods).wait(600)
+    assert rig.having("throttle") == {"a", "b"}
+    rig.add(priority("large", memory="7Gi"))
+    assert [rig.wait().having("throttle") for _ in range(4)] == [{"a"}] * 4
+
+
 def test_no_turn_is_taken_out_of_swap_once_the_days_writes_are_spent():
     rig = swapped_out("swap: {daily-write-budget: 1Gi}")
     rig.node = node(swap=Swap(16 * GIB, written_bytes=GIB))
