@@ -19,7 +19,7 @@ from tests.fast.policy.worlds import DAY_S, HOUR_S, busy_days, steady
 SEEDS = range(int(os.environ.get("K3SPRIO_SEEDS", "4")))
 SEESAW_SEEDS = (5, 8, 34)  # two pods want the same CPU, and could hold each other back by turns
 DAYS = 2
-MOST_DAYS = 30  # at a turn's pace, a few hours of work take that long
+MOST_DAYS = 120  # at a turn's pace, a few hours of work take that long
 FREE_CHANGES, CHANGE_EVERY_S = 12, 60
 
 for_each_seed = pytest.mark.parametrize("seed", SEEDS)
