@@ -12,6 +12,9 @@ from k3sprio.setup.machine import Machine
 
 _POLL_S = 1.0
 _MOST_STARTS = 4  # a unit that systemd has had to start this often will not settle
+# The old kubelet's last, and two new. A kubelet sends its first before it has reported its own
+# Ready condition, and before the parts that can still stop it have started.
+_HEARTBEATS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,7 @@ class _Comeback:
     def __init__(self, machine: Machine, target: Target, swap_behavior: str | None) -> None:
         self._machine, self._target, self._swap_behavior = machine, target, swap_behavior
         self._old_run = machine.unit_state(target.unit)["InvocationID"]
-        self._first_heartbeats: dict[str, str | None] = {}  # by run of the unit
+        self._heartbeats: dict[str, set[str]] = {}  # by run of the unit
 
     def failure(self, what: str) -> K3sprioError:
         unit = self._target.unit
@@ -63,17 +66,15 @@ class _Comeback:
         run = state["InvocationID"]
         if run in ("", self._old_run):
             return "it has not started"
-        self._first_heartbeats.setdefault(run, None)
-        if len(self._first_heartbeats) >= _MOST_STARTS or state["ActiveState"] == "failed":
+        heartbeats = self._heartbeats.setdefault(run, set())
+        if len(self._heartbeats) >= _MOST_STARTS or state["ActiveState"] == "failed":
             raise self.failure("keeps failing")
         if state["ActiveState"] != "active":
             return f"it is {state['ActiveState']}"
         api = self._target.api
         node = cluster.this_node(api, self._target.node_name)
-        # The Ready condition is the old kubelet's word until a new one is seen to be alive.
-        heartbeat = cluster.last_heartbeat(api, node)
-        first = self._first_heartbeats[run] = self._first_heartbeats[run] or heartbeat
-        if heartbeat == first:
+        heartbeats.add(cluster.last_heartbeat(api, node))
+        if len(heartbeats) < _HEARTBEATS:
             return "the kubelet has not reported"
         if not cluster.is_ready(api, node):
             return f"the node {node} is not Ready"

@@ -126,6 +126,19 @@ def test_a_node_that_stays_silent_is_rolled_back_in_time(box, k3sprio, monkeypat
     assert "It was rolled back" in done.err
 
 
+def test_the_old_kubelets_ready_is_not_taken_for_the_new_ones(box, k3sprio, monkeypatch):
+    world = box()
+
+    def is_ready(api, node):
+        """The new kubelet renews its lease at 10 s, and reports its trouble a moment later."""
+        return world.now_s < 12 or not world.path(OURS).exists()
+
+    monkeypatch.setattr("k3sprio.setup.cluster.is_ready", is_ready)
+    said = k3sprio("install", "--yes").err
+    assert "is not Ready" in said
+    assert "It was rolled back" in said
+
+
 def test_a_failure_before_the_restart_leaves_k3s_running(box, k3sprio):
     world = box(failing=("create",))
     as_found = contents(world.root)
