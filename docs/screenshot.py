@@ -15,13 +15,15 @@ from k3sprio.history.reader import History
 from k3sprio.model.names import HISTORY_FILE
 from k3sprio.tui.app import Dashboard
 from k3sprio.tui.source import Source
-from tests.lab.harness import pods, wait_for
+from tests.lab.harness import pods
 from tests.lab.harness.lab import Lab
 from tests.lab.harness.live import Namespace
 from tests.lab.harness.machine import CONTROL_SOCKET
 
 DOCS = Path(__file__).parent
 SIZE = 116, 34
+# Under emulation the system takes most of the CPU pool, which would keep all but one pod queued.
+CONFIG = {"pool": {"cpu": {"requests": {"enabled": False}}}}
 
 
 def play(lab):
@@ -34,13 +36,12 @@ def play(lab):
     ns = Namespace("default")
     ns.submit(pods.pod("web", worker(40, "50m", threads=0)))
     ns.submit(pods.batch("thumbnails", worker(60, "250m")))
-    train = ns.start(pods.batch("train-model", worker(900, "1"))).wait_loaded()
+    ns.start(pods.batch("train-model", worker(900, "1"))).wait_loaded()
     time.sleep(10)
     urgent = ns.start(pods.priority("detect-defects", worker(900, "1")))
     ns.submit(pods.batch("nightly-report", worker(700, "500m")))
     urgent.wait_loaded()
-    wait_for(lambda: train.swap_mib() > 100, 60, "batch work to be swapped out")
-    time.sleep(8)
+    time.sleep(5)
 
 
 def copy_history(lab, folder):
@@ -73,7 +74,7 @@ async def photograph(lab, folder):
 def main():
     lab = Lab()
     lab.swap_on()
-    lab.service.start()
+    lab.service.start(CONFIG)
     try:
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(photograph(lab, folder))

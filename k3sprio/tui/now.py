@@ -23,7 +23,7 @@ from k3sprio.tui.table import Table
 from k3sprio.tui.view import View
 
 TREND_SAMPLES = 200
-RECENT_ENTRIES = 50
+LEAST_RECENT_ENTRIES = 15  # for the first read, before the table has a size
 
 FIRST_STEPS: list[Line] = [
     [("No pod has a role yet, so nothing is held back. Label your first two:", Tone.PLAIN)],
@@ -82,7 +82,8 @@ class Now(View):
 
     def poll(self) -> None:
         if self.recent.display:
-            self.read(partial(self.source.history.newest, limit=RECENT_ENTRIES), self._show_recent)
+            rows = max(LEAST_RECENT_ENTRIES, self.recent.page_rows)
+            self.read(partial(self.source.history.newest, limit=rows), self._show_recent)
 
     def redraw(self) -> None:
         status = self.status
@@ -105,7 +106,8 @@ class Now(View):
             self.order.sorted(pod for pod in shown if pod["action"] != "queue"),
             when_empty=[[span("Nothing matches the filter." if pods else nothing, Tone.QUIET)]],
         )
-        self._show_recent([] if self.trouble else list(self.recent.rows))
+        if self.trouble:
+            self.recent.show([], when_empty=self.why_empty(""))
         for table, title in ((self.workloads, "Workloads"), (self.queue, "Queue")):
             table.label(self.heading(f"{title} · {len(table.rows)}"))
 
@@ -141,5 +143,5 @@ class Now(View):
         self.redraw()
 
     def _show_recent(self, rows: list[Row]) -> None:
-        trouble = self.why_empty("") if self.trouble else []
-        self.recent.show(rows, when_empty=trouble or [[("Nothing is recorded yet.", Tone.QUIET)]])
+        if not rows or rows != self.recent.rows:
+            self.recent.show(rows, when_empty=[[("Nothing is recorded yet.", Tone.QUIET)]])

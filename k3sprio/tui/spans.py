@@ -53,6 +53,17 @@ def fit(line: Line, width: int, *, right: bool = False) -> list[Span]:
     return kept
 
 
+def merged(line: Line) -> Line:
+    """The same to the eye, in fewer spans: each one costs time to draw and bytes to send."""
+    spans = list(line[:1])
+    for text, tone in line[1:]:
+        if tone is spans[-1][1] or not text.strip():
+            spans[-1] = spans[-1][0] + text, spans[-1][1]
+        else:
+            spans.append((text, tone))
+    return spans
+
+
 def name_line(namespace: str, name: str, width: int, tone: Tone = Tone.PLAIN) -> Line:
     """The namespace gives way first, then the middle: the end tells a pod from its twins."""
     namespace, name = printable(namespace), printable(name)

@@ -21,7 +21,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from k3sprio.model.printing import printable
-from k3sprio.tui.spans import Line, Span, Tone, fit
+from k3sprio.tui.spans import Line, Span, Tone, fit, merged
 
 Row = TypeVar("Row")
 GAP = 1  # before each column; the first holds the selection's mark
@@ -87,6 +87,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self._moved = False
         self._title = self._note = ""
         self._painted: list[Line] = []
+        self._base_style = Style()
 
     @property
     def selected(self) -> Row | None:
@@ -157,15 +158,19 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self._repaint()
         self.post_message(self.Moved())
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base_style = self.rich_style  # too dear to work out for each line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base = self.rich_style
+        base = self._base_style
         if y == 0:
             base += self.get_component_rich_style("table--header", partial=True)
         elif self._is_selected(y):
             base += self.get_component_rich_style("table--selected", partial=True)
         colours = self.app.current_theme.variables
         line = self._painted[y] if y < len(self._painted) else ()
-        strip = Strip(Segment(text, _tinted(base, colours[tone])) for text, tone in line)
+        strip = Strip(Segment(text, _tinted(base, colours[tone])) for text, tone in merged(line))
         return strip.adjust_cell_length(self.size.width, base)
 
     def _select(self, index: int, *, reveal: bool) -> None:

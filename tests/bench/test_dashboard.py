@@ -143,9 +143,14 @@ def test_the_open_dashboard_uses_under_five_percent_of_a_core(rig, million):
             ("Now", b"", ""),
             ("History", b"3", "History · 100+"),
             ("Timeline, 15 min", b"2", "15m up to now"),
-            ("Timeline, 4 weeks", b"-----", "28d up to now"),
+            ("Timeline, a day", b"---", "1d up to now · the 150 most"),
+            ("Timeline, 4 weeks", b"--", "28d up to now"),
         ):
             screen.cost_ms(keys, text)
             use[name].append(screen.percent_of_a_core(WATCH_S))
+    with top(rig, rig.history.path) as screen:
+        screen.cost_ms(b"", "Workloads · 110")
+        screen.cost_ms(b"2", "Priority episodes")
+        use["Timeline, 60 live"].append(screen.percent_of_a_core(WATCH_S))
     use.show()
     assert max(map(use.median, use)) < 5

@@ -65,7 +65,7 @@ def test_a_member_of_the_group_looks_and_cannot_act(lab, paused, tmp_path):
     stranger = lab.attempt("runuser -u nobody -- k3sprio status")
     assert "join the group k3sprio" in stranger.stderr
 
-    assert "Resume" not in member.sees("read-only", "urgent has priority", "paused")
+    assert "Resume" not in member.sees("read-only", "urgent has priority", "paused", "q Quit")
     member.press("3")
     member.sees("priority-start", "service-start")
     member.press("q")
