@@ -108,6 +108,7 @@ class Track:
     guard_spell: Spell = Spell()
     guard_until_s: float = NEVER_S
     turn_until_s: float = NEVER_S
+    capped_until_s: float = NEVER_S  # the end of its last turn with memory in swap
     eased_until_s: float = NEVER_S
     admitted: Why | None = None  # its gate is on its way out
 

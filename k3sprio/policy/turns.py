@@ -7,6 +7,7 @@ from k3sprio.policy.scene import Case, Scene
 # An operator, a calendar or a sick node means what it says.
 _WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM)
 _TURNS_PERCENT = 25  # of the node's CPU, for all the turns that run at once
+_REST_PER_CAPPED_TURN = 3  # such a turn may swap throughout, so they fill a quarter of the time
 
 
 def give_turns(scene: Scene, planned_s: float | None, *, may_write: bool) -> None:
@@ -24,15 +25,21 @@ def give_turns(scene: Scene, planned_s: float | None, *, may_write: bool) -> Non
 
     seats = max(1, scene.node.capacity.cpu_millis * _TURNS_PERCENT // 100 // batch.turn_cpu_millis)
     memory_taken = False
+    rested_s = now_s - max((case.track.capped_until_s for case in scene.admitted), default=NEVER_S)
     for case in sorted(paused, key=lambda each: _place_in_line(each, now_s)):
         track = case.track
         begun = now_s < track.turn_until_s
         due = begun or track.owed_s >= case.treatment.max_pause_s
+        rest_s = min(_REST_PER_CAPPED_TURN * batch.turn_s, case.treatment.max_pause_s)
+        if due and not begun and _needs_memory(case) and rested_s < rest_s:
+            memory_taken = True  # it is next, so nobody with a shorter rest slips in
         if not due or not seats or (memory_taken and _needs_memory(case)):
             track.turn_until_s = NEVER_S  # or two turns would take one seat from each other
             continue
         if not begun:
             track.turn_until_s, track.owed_s = now_s + batch.turn_s, 0
+            if _needs_memory(case) and case.usage.swap_bytes:
+                track.capped_until_s = track.turn_until_s
         seats -= 1
         memory_taken |= _needs_memory(case)
         case.decide(Action.THROTTLE, Why(Reason.TURN))

@@ -18,6 +18,7 @@ from tests.fast.policy.worlds import DAY_S, HOUR_S, busy_days, steady
 
 SEEDS = range(int(os.environ.get("K3SPRIO_SEEDS", "4")))
 SEESAW_SEEDS = (5, 8, 34)  # two pods want the same CPU, and could hold each other back by turns
+OVERSIZED_SEED = 17  # three pods are each larger than the pool, and swap all through their turns
 DAYS = 2
 MOST_DAYS = 120  # at a turn's pace, a few hours of work take that long
 FREE_CHANGES, CHANGE_EVERY_S = 12, 60
@@ -153,7 +154,7 @@ def test_a_steady_box_gives_no_actions(seed):
     assert len(orders) == 1
 
 
-@for_each_seed
+@pytest.mark.parametrize("seed", sorted({*SEEDS, OVERSIZED_SEED}))
 def test_a_steady_box_that_is_crowded_spends_little_of_its_time_swapping(seed):
     box, flaps = steady(seed, crowded=True).simulator(), Flaps()
     for _, _, wanted in box.run(6 * HOUR_S):

@@ -76,7 +76,8 @@ def test_pods_whose_memory_does_not_fit_have_their_turns_singly_inside_a_memory_
     rig = swapped_out().wait(600)
     assert (rig.verdict("a"), rig.verdict("b")) == ("throttle turn", "pause memory-pool")
     assert 64 * MIB <= rig["a"].memory_cap_bytes < rig.snapshot.box.node.available_bytes
-    assert rig.wait(120).having("throttle") == {"b"}
+    assert not rig.wait(120 + 350).having("throttle"), "the swap disk has a rest"
+    assert rig.wait(20).having("throttle") == {"b"}
 
 
 def test_when_two_turns_come_to_need_memory_one_ends_and_they_do_not_alternate():
