@@ -1,19 +1,23 @@
 """Takes dashboard.svg and timeline.svg from the real service on the lab's node.
 
-Usage: tests/run lab hold python -m docs.screenshot
+tests/run lab hold python -m docs.screenshot
+python -m docs.screenshot --demo              from the demo instead, which needs no lab
 """
 
 import asyncio
 import re
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from k3sprio.control.client import Client
+from k3sprio.demo.stage import open_stage
 from k3sprio.history.reader import History
 from k3sprio.model.names import HISTORY_FILE
 from k3sprio.tui.app import Dashboard
+from k3sprio.tui.narrated import NarratedDashboard
 from k3sprio.tui.source import Source
 from tests.lab.harness import pods
 from tests.lab.harness.lab import Lab
@@ -71,7 +75,24 @@ async def photograph(lab, folder):
         save(app, "timeline.svg")
 
 
+async def photograph_demo(stage):
+    app = NarratedDashboard(stage)
+    async with app.run_test(size=SIZE) as pilot:
+        while app.story.scene.step < 5:
+            await pilot.pause(0.1)
+        await pilot.pause(2)
+        save(app, "dashboard.svg")
+        while not app.results:
+            await pilot.pause(0.1)
+        await pilot.pause(2)
+        save(app, "timeline.svg")
+
+
 def main():
+    if "--demo" in sys.argv:
+        with open_stage() as stage:
+            asyncio.run(photograph_demo(stage))
+        return
     lab = Lab()
     lab.swap_on()
     lab.service.start(CONFIG)
