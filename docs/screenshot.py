@@ -64,15 +64,12 @@ def save(app, name):
 
 async def photograph(lab, folder):
     history = History(Path(folder, HISTORY_FILE.name))
-    app = Dashboard(Source(Client(CONTROL_SOCKET), history, may_act=True), theme="dark", span_s=300)
+    app = Dashboard(Source(Client(CONTROL_SOCKET), history, may_act=True), theme="dark")
     async with app.run_test(size=SIZE) as pilot:
         await asyncio.to_thread(play, lab)
         copy_history(lab, folder)
         await pilot.pause(3)
         save(app, "dashboard.svg")
-        await pilot.press("2")
-        await pilot.pause(3)
-        save(app, "timeline.svg")
 
 
 async def photograph_demo(stage):
@@ -82,6 +79,7 @@ async def photograph_demo(stage):
             await pilot.pause(0.1)
         await pilot.pause(2)
         save(app, "dashboard.svg")
+        await pilot.resize_terminal(SIZE[0], 16)
         while not app.results:
             await pilot.pause(0.1)
         await pilot.pause(2)
