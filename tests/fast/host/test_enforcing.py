@@ -131,11 +131,13 @@ def test_a_probed_pod_keeps_enough_weight_to_answer(box, root):
     box.systemd.persist.assert_any_call(cgroup.name, "CPUWeight", "10")
 
 
-def test_a_container_has_its_swap_as_it_appears_and_keeps_it(box, root, eventually):
+def test_a_container_has_its_swap_as_it_appears_and_keeps_it(box, root, eventually, monkeypatch):
+    monkeypatch.setattr("k3sprio.host.grants._SWEEP_EVERY_S", 3600)  # only inotify can do it
     bursty = pod("bursty", annotations={"swap": "1Gi"})
     make(root / "kubepods.slice")
     box.enforce(bursty)
-    _, container = place(bursty, root)
+    cgroup, container = place(bursty, root)
+    make(cgroup / "late")  # unlike a cgroup, a folder appears before its files do
     for _ in range(3):
         container.write("memory.swap.max", "0")
         eventually(lambda: container.read_int("memory.swap.max") == 2**30)
