@@ -1,7 +1,7 @@
-"""Takes dashboard.svg and timeline.svg from the real service on the lab's node.
+"""Takes the dashboard's pictures.
 
-tests/run lab hold python -m docs.screenshot
-python -m docs.screenshot --demo              from the demo instead, which needs no lab
+python -m docs.screenshot --demo                both, from the demo
+tests/run lab hold python -m docs.screenshot    dashboard.svg, from the service on the lab's node
 """
 
 import asyncio
