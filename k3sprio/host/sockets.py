@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from k3sprio.host.cgroups import read_file
 
-_PIDFD_GETFD = 438  # the same number on every architecture
+# The same numbers on every architecture. Portable builds of Python lack os.pidfd_open.
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _LISTEN = "0A"
 _UNANSWERED = ("01", "03", "08")  # ESTABLISHED, SYN_RECV, CLOSE_WAIT
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -56,9 +57,9 @@ def borrow_listeners(
     for pid in pids:
         for descriptor, target in _descriptors(pid) if wanted else ():
             if target in wanted:
-                owners.append(os.pidfd_open(pid))
+                owners.append(_syscall(_PIDFD_OPEN, pid, 0))
                 cleanup.callback(os.close, owners[-1])
-                copies.append(_copy(owners[-1], descriptor))
+                copies.append(_syscall(_PIDFD_GETFD, owners[-1], descriptor, 0))
                 cleanup.callback(os.close, copies[-1])
                 missing.discard(wanted.pop(target))
     if missing:
@@ -69,8 +70,8 @@ def borrow_listeners(
 def can_copy_sockets(pid: int) -> bool:
     try:
         with ExitStack() as cleanup:
-            cleanup.callback(os.close, owner := os.pidfd_open(pid))
-            os.close(_copy(owner, owner))
+            cleanup.callback(os.close, owner := _syscall(_PIDFD_OPEN, pid, 0))
+            os.close(_syscall(_PIDFD_GETFD, owner, owner, 0))
     except OSError:
         return False
     return True
@@ -88,8 +89,8 @@ def _descriptors(pid: int) -> Iterator[tuple[int, str]]:
         return
 
 
-def _copy(pidfd: int, descriptor: int) -> int:
-    copy: int = _libc.syscall(*map(ctypes.c_long, (_PIDFD_GETFD, pidfd, descriptor, 0)))
-    if copy < 0:
-        raise OSError(ctypes.get_errno(), f"pidfd_getfd: {os.strerror(ctypes.get_errno())}")
-    return copy
+def _syscall(number: int, *arguments: int) -> int:
+    result: int = _libc.syscall(*map(ctypes.c_long, (number, *arguments)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
