@@ -1,6 +1,6 @@
 """Takes the dashboard's pictures.
 
-python -m docs.screenshot --demo                both, from the demo
+python -m docs.screenshot --demo                timeline.svg, from the demo
 tests/run lab hold python -m docs.screenshot    dashboard.svg, from the service on the lab's node
 """
 
@@ -74,12 +74,7 @@ async def photograph(lab, folder):
 
 async def photograph_demo(stage):
     app = NarratedDashboard(stage)
-    async with app.run_test(size=SIZE) as pilot:
-        while app.story.scene.step < 5:
-            await pilot.pause(0.1)
-        await pilot.pause(2)
-        save(app, "dashboard.svg")
-        await pilot.resize_terminal(SIZE[0], 16)
+    async with app.run_test(size=(SIZE[0], 16)) as pilot:
         while not app.results:
             await pilot.pause(0.1)
         await pilot.pause(2)
