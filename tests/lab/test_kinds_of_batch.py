@@ -22,8 +22,6 @@ from tests.lab.scenarios import (
     wait_paused,
 )
 
-pytestmark = pytest.mark.core
-
 SHARE = resources("100m", "170Mi")
 SMALL = resources("10m", "16Mi")
 
