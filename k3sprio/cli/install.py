@@ -98,8 +98,8 @@ def install(
     machine, talk = Machine.at(root), _Talk(as_json=as_json, dry_run=dry_run, yes=yes)
     with nullcontext() if dry_run else alone(machine):
         plan = plan_install(machine, request)
-        unit, version = plan.installation.unit, plan.installation.k3s_version
-        talk.heading = f"For {unit}, version {version}. Swap: {plan.swap_summary}."
+        chosen, swap = plan.installation, plan.swap_summary
+        talk.heading = f"For {chosen.unit}, version {chosen.k3s_version}. Swap: {swap}."
         talk.show(plan.steps.changes, plan.steps.described, plan.warnings)
         if plan.changes_anything and talk.agrees():
             talk.warn(installing.install(machine, plan, say))
