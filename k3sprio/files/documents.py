@@ -29,6 +29,7 @@ _BOOLEANS = {
     for spelling in (word, word.capitalize(), word.upper())
 }
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_BLANK = re.compile(r"\S")
 
 
@@ -55,7 +56,8 @@ def parse_documents(text: str, file: str, *, typed: bool = True) -> list[Documen
     """
     if typed and text.lstrip().startswith(("{", "[")) and (documents := _json(text, file)):
         return documents
-    builder = _Builder(file, typed)
+    # Text out of a JSON string can hold half a character. As a NUL, it gets YAML's own refusal.
+    text, builder = _SURROGATE.sub("\0", text), _Builder(file, typed)
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)

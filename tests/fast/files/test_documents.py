@@ -111,3 +111,8 @@ PIECES = [*"[]{},'\"#|>?\t\n", "- ", ": ", "a", "  ", "&a ", "*a ", "<<: ", "---
 def test_any_text_is_plain_data_or_an_input_error(text):
     with suppress(InputError):
         assert json.dumps(read(text))
+
+
+def test_half_a_character_is_refused():
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        parse_documents("a: 1\nb: \ud800", "file.yaml")
