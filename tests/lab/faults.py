@@ -1,0 +1,194 @@
+"""Faults to inflict on a box in mid-episode. Each lasts while its `with` block does."""
+
+from contextlib import contextmanager
+
+from tests.lab.harness import holds, pods, wait_for
+from tests.lab.harness.lab import SWAP_FILE
+from tests.lab.harness.settings import NODE_NAME, RUN
+from tests.lab.scenarios import PAUSE, REACTION_S
+
+STATE = "/var/lib/k3sprio"
+# Longer than a watch may be silent, and than a node may be before it counts as unreachable.
+LONG_OUTAGE_S = 65
+DECK = []
+
+
+def fault(copies):
+    """Slow faults have fewer copies in the deck."""
+
+    def register(function):
+        DECK.extend([contextmanager(function)] * copies)
+        return function
+
+    return register
+
+
+def _end_service(stage, signal):
+    service = stage.lab.service
+    pid = service.pid()
+    service.signal(signal)
+    stage.assert_pods_can_be_created()
+    wait_for(lambda: service.pid() not in (0, pid), 2 * REACTION_S, "systemd to restart it")
+    stage.service_pid = service.pid()
+
+
+@fault(3)
+def service_killed(stage):
+    _end_service(stage, "KILL")
+    yield
+
+
+@fault(2)
+def service_hangs(stage):
+    _end_service(stage, "STOP")
+    yield
+
+
+@fault(1)
+def service_upgraded(stage):
+    """Its files are replaced under it, and then it is restarted."""
+    (RUN / "synced").unlink()
+    stage.lab.service.sync()
+    stage.lab.run("systemctl restart k3sprio")
+    stage.service_pid = stage.lab.service.pid()
+    yield
+
+
+@fault(3)
+def kubelet_restarts(stage):
+    stage.lab.run("systemctl restart kubelet")
+    yield
+
+
+@fault(3)
+def containerd_restarts(stage):
+    stage.lab.run("systemctl restart containerd")
+    yield
+
+
+@fault(3)
+def api_server_restarts(stage):
+    stage.lab.restart_api_server()
+    yield
+
+
+@fault(1)
+def api_server_is_away_for_long(stage):
+    lab = stage.lab
+    lab.stop_api_server()
+    holds(lambda: lab.service.status(), LONG_OUTAGE_S, "the service answers", poll_s=5)
+    lab.start_api_server()
+    lab.wait_ready()
+    yield
+
+
+@fault(5)
+def daemon_reload(stage):
+    stage.lab.run("systemctl daemon-reload")
+    yield
+
+
+@contextmanager
+def _doomed_pod(stage):
+    """A batch pod for a fault to kill, paused. It names its node, or it would be queued."""
+    if not stage.urgent:
+        stage.move_on()
+    pod = stage.ns.start(
+        pods.batch(stage.new_name("doomed"), annotations=PAUSE, nodeName=NODE_NAME)
+    )
+    wait_for(pod.is_frozen, REACTION_S, f"{pod} to be paused")
+    path = pod.cgroup_path()
+    yield pod
+    stage.lab.api.delete(f"{pod.path}?gracePeriodSeconds=0")
+    wait_for(lambda: stage.lab.attempt(f"test -d {path}").returncode, REACTION_S, "it to go")
+
+
+@fault(2)
+def container_killed(stage):
+    with _doomed_pod(stage) as pod:
+        stage.lab.run(f"echo 1 >{pod.cgroup_path()}/cgroup.kill")
+        wait_for(pod.restarts, REACTION_S, "its replacement")
+        wait_for(pod.is_frozen, REACTION_S, "the replacement to be paused")
+    yield
+
+
+@fault(2)
+def pod_force_deleted(stage):
+    with _doomed_pod(stage):
+        pass
+    yield
+
+
+@fault(4)
+def disk_full(stage):
+    assert "No space" in stage.lab.attempt(f"cat /dev/zero >{STATE}/filler").stderr
+    stage.move_on()  # so that there is history to write
+    yield
+    stage.lab.run(f"rm {STATE}/filler")
+
+
+@fault(4)
+def history_corrupt(stage):
+    overwrite = "dd if=/dev/urandom of=$file bs=64k count=1 conv=notrunc"
+    stage.lab.run(f"rm -f {STATE}/*corrupt*; for file in {STATE}/history.db*; do {overwrite}; done")
+    stage.move_on()
+    yield
+
+
+@fault(4)
+def swap_switched_off(stage):
+    stage.lab.run("swapoff -a")
+    yield
+    stage.lab.run(f"swapon {SWAP_FILE}")
+
+
+@fault(3)
+def swap_full(stage):
+    lab, hog = stage.lab, "/sys/fs/cgroup/system.slice/lab-hog.service"
+    lab.run(
+        "fallocate -l 16M /small.swap && chmod 600 /small.swap && mkswap /small.swap &&"
+        f"swapoff {SWAP_FILE} && swapon /small.swap &&"
+        "systemd-run --collect --unit=lab-hog /opt/lab/work -m32 -p8081"
+    )
+
+    def is_full():
+        used_kib = lab.run(f"echo 32M >{hog}/memory.reclaim; tail -1 /proc/swaps").split()[3]
+        return int(used_kib) > 0.96 * 16 * 1024
+
+    wait_for(is_full, REACTION_S, "swap to fill up")
+    yield
+    lab.run(f"systemctl stop lab-hog; swapon {SWAP_FILE} && swapoff /small.swap && rm /small.swap")
+
+
+@fault(5)
+def clock_jumps(stage):
+    """Forwards and then back, since the lab's own certificates are not backdated."""
+    jump_s = stage.random.randint(600, 200 * 86400)
+    stage.lab.run(f"date -s '+{jump_s} seconds'")
+    stage.assert_promises()
+    stage.lab.run(f"date -s '-{jump_s} seconds'")
+    yield
+
+
+@fault(4)
+def second_node_joins(stage):
+    lab = stage.lab
+    node = {"metadata": {"name": "other"}, "spec": {"unschedulable": True}}
+    lab.api.create({"apiVersion": "v1", "kind": "Node"} | node)
+
+    def is_noticed():
+        return any("2 nodes" in notice for notice in lab.service.status()["notices"])
+
+    wait_for(is_noticed, REACTION_S, "it to be noticed")
+    stage.alone = False
+    yield
+    lab.api.delete("/api/v1/nodes/other")
+    wait_for(lambda: not is_noticed(), REACTION_S, "it to be missed")
+    stage.alone = True
+
+
+@fault(1)
+def power_cut(stage):
+    stage.lab.power_cut()
+    stage.after_boot()
+    yield

@@ -1,0 +1,150 @@
+"""Faults at random points of an episode. After each, the four promises must hold.
+
+K3SPRIO_FAULTS says how many; the first sixteen are one of each kind. K3SPRIO_FAULT_SEED shuffles.
+"""
+
+import itertools
+import json
+import os
+import random
+import time
+
+import pytest
+
+from tests.lab.faults import DECK, STATE
+from tests.lab.harness import pods, wait_for
+from tests.lab.harness.lab import SWAP_FILE
+from tests.lab.harness.pods import resources, worker
+from tests.lab.scenarios import MOST_OF_THE_NODE, REACTION_S, THROTTLE
+
+SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
+KINDS = list(dict.fromkeys(DECK))
+COUNT = int(os.environ.get("K3SPRIO_FAULTS", len(KINDS)))
+# The two fit in RAM, so that swap can be taken away, but only just, so that swap is used.
+WORKING_SET_MIB = 600
+RECORD = "/run/k3sprio/restraints.json"
+
+
+def deal():
+    dealer = random.Random(SEED)
+    hand = dealer.sample(KINDS, len(KINDS))
+    while len(hand) < COUNT:
+        hand += dealer.sample(DECK, len(DECK))
+    return hand[:COUNT]
+
+
+class Stage:
+    """Two batch pods that must outlive everything, and priority pods that come and go."""
+
+    def __init__(self, lab):
+        self.lab, self.ns, self.random = lab, lab.namespace(), random.Random(SEED)
+        self.urgent = self._leaving = None
+        self.alone, self._numbers = True, itertools.count()
+        probe = {"httpGet": {"port": pods.PORT}}
+        large = worker(mib=WORKING_SET_MIB, requests=MOST_OF_THE_NODE, livenessProbe=probe)
+        small = worker(requests=resources("50m", "16Mi"))
+        self.paused = self.ns.submit(pods.batch("paused", large))
+        self.throttled = self.ns.submit(pods.batch("throttled", small, annotations=THROTTLE))
+        self._remember()
+
+    def _remember(self):
+        self.identities = {p: p.wait_loaded().identity() for p in (self.paused, self.throttled)}
+        self.service_pid, self.oom_kills = self.lab.service.pid(), self.lab.oom_kills()
+
+    def after_boot(self):
+        """A power cut ends every container. They come back, and must be looked after again."""
+        for pod, identity in self.identities.items():
+            wait_for(lambda pod=pod, old=identity: pod.identity() != old, 180, f"{pod} to return")
+        self.lab.service.wait_for_webhook()
+        if self.urgent:
+            self.move_on()
+        self._remember()
+
+    def new_name(self, stem):
+        return f"{stem}-{next(self._numbers)}"
+
+    def move_on(self):
+        """Begin an episode or end it, and do not wait for either."""
+        if self.urgent:
+            self.urgent.delete()
+            self.urgent, self._leaving = None, self.urgent
+            return
+        if self._leaving:
+            self._leaving.wait_gone()
+        container = worker(mib=WORKING_SET_MIB, requests=MOST_OF_THE_NODE)
+        self.urgent = self.ns.submit(pods.priority(self.new_name("urgent"), container))
+
+    def assert_pods_can_be_created(self):
+        assert self.ns.dry_run(pods.batch("trial"))["metadata"]["name"] == "trial"
+
+    def assert_promises(self):
+        lab = self.lab
+        wait_for(lambda: lab.service.status()["sections"]["service"]["api_connected"], 90, "it")
+        if self.urgent:
+            self.urgent.wait_running()
+            assert self.urgent.cgroup("../memory.swap.current") == "0"
+            wait_for(self.paused.is_frozen, REACTION_S, "the pause")
+            wait_for(self.throttled.cpu_cap, REACTION_S, "the throttle")
+        else:
+            wait_for(lambda: not self.restraints(), REACTION_S, "every restraint to end")
+
+        wait_for(lambda: not self._unrecorded(), REACTION_S, "all that is in force to be on record")
+        wait_for(lambda: self.paused.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
+        self.assert_pods_can_be_created()
+        if self.alone:
+            lab.service.wait_for_webhook()
+        assert {pod: pod.identity() for pod in self.identities} == self.identities
+        # Not the priority pod's restarts: containerd drops a container that it was starting.
+        assert lab.oom_kills() == self.oom_kills
+        assert lab.service.pid() == self.service_pid, "the service crashed"
+
+    def restraints(self):
+        """The cgroup files that freeze or cap a pod. No pod here has a limit of its own."""
+        files = "--include=cgroup.freeze --include=cpu.max"
+        found = self.lab.run(f"grep -rL {files} -e '^0$' -e ^max /sys/fs/cgroup/kubepods* || :")
+        return set(found.split())
+
+    def _unrecorded(self):
+        in_force = self.restraints()
+        knobs = json.loads(self.lab.run(f"cat {RECORD} || echo {{}}")).get("knobs", [])
+        return in_force - {f"{knob['cgroup']}/{knob['file']}" for knob in knobs}
+
+
+@pytest.fixture(scope="module")
+def stage(lab):
+    """Swap and the service return after a power cut, and the history has a small disk."""
+    lab.spoil()
+    lab.swap_on(file_mib=2048)
+    lab.run(
+        f"truncate -s 16M /state.img && mkfs.ext4 -qm0 /state.img && mkdir -p {STATE} &&"
+        f"echo /state.img {STATE} ext4 loop >>/etc/fstab &&"
+        f"echo {SWAP_FILE} none swap >>/etc/fstab && mount {STATE} && systemctl enable k3sprio"
+    )
+    # Emulated, the system alone can empty the CPU pool, and then a throttle would be no fault.
+    lab.service.start({"pool": {"cpu": {"requests": {"enabled": False}}}})
+    stage = Stage(lab)
+    lab.run("sync")
+    return stage
+
+
+@pytest.mark.parametrize("fault", deal(), ids=lambda fault: fault.__name__)
+def test_the_promises_hold(stage, fault):
+    if stage.random.random() < 0.4:
+        stage.move_on()
+        time.sleep(stage.random.uniform(0, 3))  # the random point, and no wait for anything
+    with fault(stage):
+        stage.assert_promises()
+
+
+def test_afterwards_the_box_is_put_back_and_batch_finishes(stage):
+    stage.move_on()
+    stage.assert_promises()
+    assert "Traceback" not in stage.lab.service.journal()
+
+    stage.lab.service.stop()
+
+    assert not stage.restraints()
+    assert stage.lab.service.history(), "nothing is recorded any more"
+    for pod, identity in stage.identities.items():
+        pod.finish()
+        assert pod.identity() == identity
