@@ -11,9 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.bench.chart import draw
 from tests.bench.measuring import ROUNDS, Samples, timed_start
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import worker
+from tests.lab.harness.settings import REPO
 from tests.lab.scenarios import MOST_OF_THE_NODE, OVER_HALF_OF_RAM_MIB
 
 IDLE, PREEMPTING, WAITING, OURS = SETUPS = "idle box", "stock", "stock, Never", "k3sprio"
@@ -89,6 +91,7 @@ def found(lab):
         lab.service.remove_traces()
     for samples in charts.values():
         samples.show()
+    draw(list(charts.values()), REPO / "docs/figures.svg")
     print(f"\nBatch pods lost in {ROUNDS} rounds: {found.lost}")
     return found
 
