@@ -15,6 +15,7 @@ from k3sprio.cluster.api import Api
 from k3sprio.cluster.events import PodEvents
 from k3sprio.cluster.registration import Registration, webhook_configuration
 from k3sprio.cluster.view import ClusterView
+from k3sprio.cluster.watch import NO_ANSWER_YET
 from k3sprio.cluster.writer import ClusterWriter
 from k3sprio.control.endpoints import MetricsServer
 from k3sprio.control.metrics import Metrics
@@ -213,7 +214,7 @@ class Service:
                 self._registration.refresh()
 
     def _fresh_notices(self) -> tuple[str, ...]:
-        """Each is logged once, as it appears."""
+        """Each is logged once, as it appears, but for the one that every start has."""
         own = (
             "This is a dry run: nothing is changed." if self._dry_run else "",
             self._view.trouble,
@@ -222,7 +223,7 @@ class Service:
             *self._features.fallbacks(),
         )
         for notice in own:
-            if notice and notice not in self._notices:
+            if notice and notice not in (*self._notices, NO_ANSWER_YET):
                 log.warning("%s", notice)
         logged_by_others = (
             self._enforcer.trouble,

@@ -8,7 +8,7 @@ from typing import Annotated, cast
 
 import typer
 
-from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.output import JsonFlag, print_answer, print_json, print_text
 from k3sprio.cli.targets import complete_condition
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
@@ -144,11 +144,7 @@ def clear(
     """Clear a condition that a log line has set. Its remedies end."""
     from k3sprio.control.client import Client
 
-    answer = Client().call("health-clear", condition=condition)
-    if as_json:
-        print_json({"ok": True, "message": answer})
-    else:
-        print_text(answer)
+    print_answer(Client().call("health-clear", condition=condition), as_json=as_json)
 
 
 @health.command(

@@ -22,6 +22,14 @@ def print_text(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))))
 
 
+def print_answer(answer: str, *, as_json: bool) -> None:
+    """What the service said to an order."""
+    if as_json:
+        print_json({"ok": True, "message": answer})
+    else:
+        print(printable(answer))
+
+
 def print_error(error: K3sprioError, *, as_json: bool) -> None:
     for line in str(error).split("\n"):
         print(f"k3sprio: {printable(line)}", file=sys.stderr)

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from k3sprio.cli.output import JsonFlag, print_json
+from k3sprio.cli.output import JsonFlag, print_answer
 from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
-from k3sprio.model.printing import printable
 from k3sprio.model.quantities import parse_duration_s
 
 commands = typer.Typer()
@@ -61,8 +60,4 @@ def resume(
 def _order(verb: str, target: str, for_s: float | None, as_json: bool) -> None:
     from k3sprio.control.client import Client
 
-    answer = Client().call(verb, target=target, for_s=for_s)
-    if as_json:
-        print_json({"ok": True, "message": answer})
-    else:
-        print(printable(answer))
+    print_answer(Client().call(verb, target=target, for_s=for_s), as_json=as_json)

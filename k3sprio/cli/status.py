@@ -73,7 +73,8 @@ def _recall(target: str, why_not_live: K3sprioError, *, gone: bool, as_json: boo
     """Tell the history of the last workload of that name. Without the service, it may live on."""
     from k3sprio.cli.text.history import recent_lines
     from k3sprio.history.reader import History
-    from k3sprio.history.records import Filter, title_of
+    from k3sprio.history.records import Filter
+    from k3sprio.model.names import title_of
 
     history = History()
     try:

@@ -21,7 +21,9 @@ def load_or_create(path: Path) -> tuple[ssl.SSLContext, bytes]:
         context.load_cert_chain(path)
     except OSError:
         # In a process of its own, because `cryptography` would stay resident at 9 MiB.
-        made = subprocess.run([sys.executable, "-m", __name__], stdout=subprocess.PIPE, check=True)
+        # -m imports from the working directory, so that must be no stranger's.
+        command, home = [sys.executable, "-m", __name__], Path(__file__).parents[2]
+        made = subprocess.run(command, cwd=home, stdout=subprocess.PIPE, check=True)
         write_atomically(path, made.stdout, 0o600)
         context.load_cert_chain(path)
     return context, _CERTIFICATE_MARK + path.read_bytes().partition(_CERTIFICATE_MARK)[2]
@@ -49,9 +51,8 @@ def _create() -> bytes:
         .sign(key, hashes.SHA256())
     )
     pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    return key.private_bytes(pem, pkcs8, serialization.NoEncryption()) + certificate.public_bytes(
-        pem
-    )
+    private = key.private_bytes(pem, pkcs8, serialization.NoEncryption())
+    return private + certificate.public_bytes(pem)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ WATCH_S, SILENCE_S = 50, 60
 # Short: after a reboot, we must know the pods before the kubelet has started them.
 RETRY_S = 1.0
 _GONE = 410
+NO_ANSWER_YET = "The API server has not answered yet."
 
 _Item = TypeVar("_Item")
 
@@ -29,7 +30,7 @@ class Watch:
         on_event: Callable[[str, Json], None],
         query: Mapping[str, str] | None = None,
     ) -> None:
-        self.trouble = "The API server has not answered yet."
+        self.trouble = NO_ANSWER_YET
         self._api, self._path, self._query = api, path, query or {}
         self._on_list, self._on_event = on_list, on_event
         self._version = ""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from k3sprio.control.tables import section, table
-from k3sprio.model.names import ROLE_LABEL
+from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.printing import printable
-from k3sprio.model.quantities import UNLIMITED_BYTES, human_bytes, human_duration
+from k3sprio.model.quantities import UNLIMITED_BYTES, human_bytes, human_cores, human_duration
 from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, Status, WorkloadStatus
 
 UNKNOWN = "-"
@@ -13,7 +13,7 @@ _ROLES = ("priority", "batch", "normal")
 
 
 def workload_title(pod: WorkloadStatus) -> str:
-    return f"{pod['namespace']}/{pod['name']}" if pod["namespace"] else pod["name"]
+    return title_of(pod["namespace"], pod["name"])
 
 
 def status_lines(status: Status, *, everything: bool = False) -> list[str]:
@@ -163,7 +163,7 @@ def _state(pod: WorkloadStatus) -> str:
 
 
 def _cores(cpu_millis: int | None) -> str:
-    return UNKNOWN if cpu_millis is None else f"{cpu_millis / 1000:.2f}"
+    return UNKNOWN if cpu_millis is None else human_cores(cpu_millis)
 
 
 def _size(size_bytes: int | None) -> str:

@@ -130,7 +130,7 @@ class Story:
             workload = _workload(name, Role.BATCH, {"on-priority": on_priority})
             self._batch.append(_Stillness(self._start(workload, range(start, start + size))))
 
-    def _run_urgent(self, workload: Workload, until: Callable[[], bool] = bool) -> Speed:
+    def _run_urgent(self, workload: Workload, until: Callable[[], bool] = lambda: False) -> Speed:
         job = self._start(workload, URGENT_NUMBERS)
 
         def sample() -> tuple[float, ...]:
@@ -144,7 +144,7 @@ class Story:
         job.close()
         return Speed(*(round(n / elapsed_s) for n in (numbers, cpu_s * 100, batch_s * 100)))
 
-    def _watch(self, longest_s: float, until: Callable[[], bool] = bool) -> None:
+    def _watch(self, longest_s: float, until: Callable[[], bool] = lambda: False) -> None:
         end_s = time.monotonic() + longest_s
         while not self._interrupted.wait(GLANCE_S):
             self._stage.keep_up()

@@ -57,7 +57,7 @@ class Chronicle:
                 and not decision.warnings
             ):
                 continue
-            told = self._told.setdefault(uid, _first_sight(decision))
+            told = self._told[uid] = self._told.get(uid) or _first_sight(decision)
             told.decision = decision
             story = _Story(told, snapshot, causes)
             openings += story.claim(decision.claims)
@@ -92,7 +92,8 @@ class _Story:
 
     def __init__(self, told: _Told, snapshot: Snapshot, causes: Mapping[str, str]) -> None:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
-        self._now_s, self._causes = snapshot.now_s, causes  # titles by UID
+        self._now_s = snapshot.now_s
+        self._cause_uids, self._cause_titles = tuple(causes), tuple(causes.values())
         self._usage = snapshot.box.usage.get(self._workload.uid, Usage())
         subject = Subject.of(self._workload, self._decision.treatment.role)
         self._entry = partial(Entry, snapshot.now_at, subject=subject)
@@ -154,19 +155,16 @@ class _Story:
         if self._workload.working and not told.started:
             told.started = True
             yield self._entry(Verb.START, Reason.ROOM.value, "It is running")
+        change = partial(self._entry, causes=self._cause_uids, cpu_s=self._usage.cpu_used_s)
         if action is Action.NONE and told.action in (Action.THROTTLE, Action.PAUSE):
             message = f"{why}. It was held back for {human_duration(held_s)}"
-            figures: dict[str, Any] = {"duration_s": held_s, "cpu_s": self._usage.cpu_used_s}
-            yield self._entry(
-                Verb.RESUME, why.reason.value, message, causes=tuple(self._causes), **figures
-            )
+            yield change(Verb.RESUME, why.reason.value, message, duration_s=held_s)
         elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
             told.gated |= action is Action.QUEUE
             message = str(why)
-            if why.reason in _CROWDED_OUT and self._causes:
-                message += f", beside {next(iter(self._causes.values()))}"
-            figures = {"causes": tuple(self._causes), "cpu_s": self._usage.cpu_used_s}
-            yield self._entry(_VERBS[action], why.reason.value, message, **figures)
+            if why.reason in _CROWDED_OUT and self._cause_titles:
+                message += f", beside {self._cause_titles[0]}"
+            yield change(_VERBS[action], why.reason.value, message)
         if told.action is Action.NONE:
             told.held_s = self._now_s
         told.action, told.reason = action, why.reason
@@ -180,9 +178,7 @@ class _Story:
         told.swap_bytes = min(told.swap_bytes, swap_bytes)
         if told.pushed and (moved_bytes := swap_bytes - told.swap_bytes) >= _SWAP_NEWS_BYTES:
             why = Why(told.pushed.reason, human_bytes(moved_bytes))
-            yield self._because(
-                Verb.SWAP_OUT, why, causes=tuple(self._causes), size_bytes=moved_bytes
-            )
+            yield self._because(Verb.SWAP_OUT, why, causes=self._cause_uids, size_bytes=moved_bytes)
             told.swap_bytes, told.pushed = swap_bytes, None
 
     def _restarts(self) -> Iterator[Entry]:
@@ -197,7 +193,8 @@ class _Story:
         seen = self._told.warnings
         for why in self._decision.warnings:
             since_s = seen.setdefault(why.reason, self._now_s)
-            passing = why.reason is Reason.REQUESTS_KEPT and not self._workload.kept
-            if since_s is not None and self._now_s - since_s >= passing * _WARNING_PATIENCE_S:
+            may_pass = why.reason is Reason.REQUESTS_KEPT and not self._workload.kept
+            patience_s = _WARNING_PATIENCE_S if may_pass else 0
+            if since_s is not None and self._now_s - since_s >= patience_s:
                 seen[why.reason] = None
                 yield self._because(Verb.WARN, why)

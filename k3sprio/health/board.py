@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from k3sprio.health.conditions import MAX_MESSAGE_LENGTH, Condition, Conditions, Finding
-from k3sprio.health.memory import Memory
+from k3sprio.health.memo import Memo
 from k3sprio.health.monitors import Monitor
 from k3sprio.health.ports import Announce, News
 from k3sprio.health.status import ProblemStatus
@@ -50,13 +50,13 @@ class Sight:
 
 
 class Board:
-    def __init__(self, memory: Memory, announce: Announce, changed: Callable[[], None]) -> None:
+    def __init__(self, memo: Memo, announce: Announce, changed: Callable[[], None]) -> None:
         self._announce = announce
         self._changed = changed
         self._lock = threading.RLock()
-        self._conditions = Conditions(memory.conditions)
-        self._positions = dict(memory.positions)
-        self._booted_at = memory.booted_at or _booted_at()
+        self._conditions = Conditions(memo.conditions)
+        self._positions = dict(memo.positions)
+        self._booted_at = memo.booted_at or _booted_at()
         self._problems: dict[tuple[str, str], ProblemStatus] = {}
         self._counts: Counter[str] = Counter()
         self._allowances: dict[str, _Allowance] = {}
@@ -117,11 +117,11 @@ class Board:
                 dict(self._counts),
             )
 
-    def memory(self, announced: Sequence[str]) -> Memory:
+    def memo(self, announced: Sequence[str]) -> Memo:
         with self._lock:
             known, unchecked = self._conditions.by_type, self._conditions.unchecked
             checked = tuple(known[name] for name in known if name not in unchecked)
-            return Memory(self._booted_at, checked, dict(self._positions), tuple(announced))
+            return Memo(self._booted_at, checked, dict(self._positions), tuple(announced))
 
     def _follow_clock(self) -> None:
         """A board with no battery starts in the past, and leaps once it has a network."""
@@ -140,7 +140,8 @@ class Board:
             message=message,
             count=earlier["count"] + 1 if earlier else 1,
         )
-        self._counts[reason] += finding.monitor.counted
+        if finding.monitor.counted:
+            self._counts[reason] += 1
         self._report(Verb.PROBLEM, reason, message, source, warning=True)
 
     def _take_permanent(self, finding: Finding, name: str) -> None:
@@ -155,7 +156,8 @@ class Board:
             reason = old.reason if old else new.reason
             self._report(Verb.PROBLEM_CLEARED, reason, news, new.source, warning=False)
         else:
-            self._counts[new.reason] += finding.monitor.counted and new.status == TRUE
+            if finding.monitor.counted and new.status == TRUE:
+                self._counts[new.reason] += 1
             self._report(Verb.PROBLEM, finding.rule.reason, news, new.source, new.status == TRUE)
 
     def _report(self, verb: Verb, reason: str, message: str, source: str, warning: bool) -> None:

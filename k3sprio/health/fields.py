@@ -22,7 +22,7 @@ _SHAPES: dict[type, str] = {
 
 
 @dataclass(slots=True)
-class Findings:
+class Complaints:
     faults: list[Fault] = field(default_factory=list)  # what they are in is refused
     warnings: list[Fault] = field(default_factory=list)  # it runs, but maybe not as meant
 
@@ -31,21 +31,21 @@ class Fields:
     """Keys match in any case, as they do for Go. A bad value is noted and read as its default."""
 
     def __init__(
-        self, data: dict[str, Any], document: Document, findings: Findings, place: Place = ()
+        self, data: dict[str, Any], document: Document, complaints: Complaints, place: Place = ()
     ) -> None:
         self.title = ""  # names the object in messages
         self._data = data
         self._document = document
-        self._findings = findings
+        self._complaints = complaints
         self._place = place
         self._written = {bare_key(key): key for key in data}
         self._known: list[str] = []
 
     def refuse(self, key: str | None, message: str, fix: str) -> None:
-        self._findings.faults.append(self._fault(key, message, fix))
+        self._complaints.faults.append(self._fault(key, message, fix))
 
     def warn(self, key: str | None, message: str, fix: str) -> None:
-        self._findings.warnings.append(self._fault(key, message, fix))
+        self._complaints.warnings.append(self._fault(key, message, fix))
 
     def has(self, key: str) -> bool:
         return self._raw(key) not in (None, "")
@@ -105,7 +105,7 @@ class Fields:
         return ()
 
     def child(self, key: str) -> "Fields":
-        return Fields(self.get(key, {}), self._document, self._findings, self._place_of(key))
+        return Fields(self.get(key, {}), self._document, self._complaints, self._place_of(key))
 
     def children(self, key: str, most: int) -> Iterator["Fields"]:
         items: list[Any] = self.get(key, [])
@@ -114,10 +114,10 @@ class Fields:
         for index, item in enumerate(items[:most]):
             place = (*self._place_of(key), index)
             if isinstance(item, dict):
-                yield Fields(item, self._document, self._findings, place)
+                yield Fields(item, self._document, self._complaints, place)
             else:
                 fault = self._document.fault(place, "it is not an object", "Put it in braces.")
-                self._findings.faults.append(fault)
+                self._complaints.faults.append(fault)
 
     def warn_of_unread_keys(self) -> None:
         known = set(map(bare_key, self._known))

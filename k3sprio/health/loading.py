@@ -10,7 +10,7 @@ from typing import Any
 from k3sprio.files.documents import Document, Place, parse_documents
 from k3sprio.files.text import read_text
 from k3sprio.health.builtin import builtin_monitors
-from k3sprio.health.fields import Findings
+from k3sprio.health.fields import Complaints
 from k3sprio.health.monitors import Monitor
 from k3sprio.health.parsing import parse_monitor
 from k3sprio.model import names
@@ -25,7 +25,7 @@ _JSON_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)
 
 
 @dataclass(slots=True)
-class Loaded(Findings):
+class Loaded(Complaints):
     monitors: list[Monitor] = field(default_factory=list)
 
 
@@ -46,7 +46,7 @@ def configured_paths(config: HealthConfig) -> list[Path]:
     return paths or [folder for folder in [MONITORS_DIR] if folder.exists()]
 
 
-def monitor_files(paths: Iterable[Path], findings: Findings) -> list[Path]:
+def monitor_files(paths: Iterable[Path], complaints: Complaints) -> list[Path]:
     """A folder stands for the JSON and YAML files in it."""
     files: list[Path] = []
     for path in paths:
@@ -54,7 +54,7 @@ def monitor_files(paths: Iterable[Path], findings: Findings) -> list[Path]:
             inside = sorted(path.iterdir()) if path.is_dir() else None
         except OSError as error:
             fault = Fault(str(path), f"cannot be read: {error.strerror}", "Check the path.")
-            findings.faults.append(fault)
+            complaints.faults.append(fault)
             continue
         if inside is None:
             files.append(path)
@@ -63,11 +63,11 @@ def monitor_files(paths: Iterable[Path], findings: Findings) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def read_documents(path: Path, findings: Findings) -> list[Document]:
+def read_documents(path: Path, complaints: Complaints) -> list[Document]:
     try:
         return _parse(read_text(path, MAX_FILE_BYTES), str(path))
     except InputError as error:
-        findings.faults += error.faults
+        complaints.faults += error.faults
         return []
 
 
@@ -115,7 +115,7 @@ def add_monitors(
         loaded.faults.append(Fault(str(path), "holds no monitor", fix))
 
 
-def _unwrapped(document: Document, findings: Findings) -> Iterator[Document]:
+def _unwrapped(document: Document, complaints: Complaints) -> Iterator[Document]:
     if not isinstance(document.data, dict) or "kind" not in document.data:
         yield document
     for place, manifest in manifests(document):
@@ -123,16 +123,16 @@ def _unwrapped(document: Document, findings: Findings) -> Iterator[Document]:
         for key, text in entries.items() if isinstance(entries, dict) else ():
             # Scripts often share the ConfigMap.
             if isinstance(text, str) and (key.endswith(".json") or text.lstrip().startswith("{")):
-                yield from _embedded(document, (*place, "data", key), text, findings)
+                yield from _embedded(document, (*place, "data", key), text, complaints)
 
 
-def _embedded(outer: Document, place: Place, text: str, findings: Findings) -> list[Document]:
+def _embedded(outer: Document, place: Place, text: str, complaints: Complaints) -> list[Document]:
     """Its lines count from its key, which is right for the usual `key: |` block."""
     file, offset = f"{outer.file}[{place[-1]}]", outer.lines.get(place, 0)
     try:
         return _parse("\n" * offset + text, file)
     except InputError as error:
-        findings.faults += error.faults
+        complaints.faults += error.faults
         return []
 
 

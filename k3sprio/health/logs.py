@@ -16,9 +16,9 @@ from typing import BinaryIO
 
 from k3sprio.health.matching import MAX_LINE_BYTES, Line, split_line, time_of
 from k3sprio.health.monitors import LineFormat
-from k3sprio.health.plugins import child_environment
 from k3sprio.health.records import journal_record, kernel_record
 from k3sprio.health.workers import Worker
+from k3sprio.host.systemd import child_environment
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import KIB, MIB
 

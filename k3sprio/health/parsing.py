@@ -6,7 +6,7 @@ from pathlib import Path
 
 from k3sprio.files.documents import Document
 from k3sprio.health.advice import advise_on_log_rule, kubernetes_reason_hint
-from k3sprio.health.fields import Fields, Findings
+from k3sprio.health.fields import Complaints, Fields
 from k3sprio.health.layouts import Layout
 from k3sprio.health.monitors import (
     KUBERNETES_CONDITIONS,
@@ -41,10 +41,10 @@ _HELPERS = {
 }
 
 
-def parse_monitor(document: Document, folder: Path, findings: Findings) -> Monitor | None:
+def parse_monitor(document: Document, folder: Path, complaints: Complaints) -> Monitor | None:
     """`folder` is where the paths of scripts start."""
-    faults_before = len(findings.faults)
-    top = Fields(document.data, document, findings)
+    faults_before = len(complaints.faults)
+    top = Fields(document.data, document, complaints)
     if not (plugin := _plugin(top)):
         return None
     source = _name(top, "source", "my-monitor") if top.has("source") else f"{plugin}-monitor"
@@ -58,7 +58,7 @@ def parse_monitor(document: Document, folder: Path, findings: Findings) -> Monit
         monitor = _log_monitor(base, top, settings)
     settings.warn_of_unread_keys()
     top.warn_of_unread_keys()
-    if len(findings.faults) > faults_before:
+    if len(complaints.faults) > faults_before:
         return None
     if not monitor.rules:
         top.warn("rules", "there are no rules, so it finds nothing", "Add one.")

@@ -36,7 +36,8 @@ def _compile(pattern: bytes, captures: bool) -> Any:
     options = re2.Options()
     options.log_errors = False
     options.never_capture = not captures
-    for options.max_mem in _BUDGETS_BYTES:
+    for budget_bytes in _BUDGETS_BYTES:
+        options.max_mem = budget_bytes
         try:
             return re2.compile(pattern, options)
         except re2.error as error:

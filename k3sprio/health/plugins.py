@@ -11,6 +11,7 @@ from pathlib import Path
 from k3sprio.health.monitors import ScriptRule
 from k3sprio.health.scripts import ScriptError, check_script
 from k3sprio.health.workers import Worker
+from k3sprio.host.systemd import child_environment
 from k3sprio.model.health_config import FALSE, TRUE, UNKNOWN
 from k3sprio.model.quantities import KIB, duration_text
 
@@ -18,11 +19,6 @@ _READ_BYTES = 4 * KIB
 _PIPE_BYTES = 64 * KIB
 _POLL_S = 0.05
 _STATUSES = {0: FALSE, 1: TRUE}
-
-
-def child_environment() -> dict[str, str]:
-    """Less what would let a child speak to systemd in the service's name."""
-    return {k: v for k, v in os.environ.items() if not k.startswith(("NOTIFY_", "WATCHDOG_"))}
 
 
 @contextmanager

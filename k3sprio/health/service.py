@@ -13,7 +13,7 @@ from k3sprio.health.advice import SINGLE_NODE_WARNING, advise_on_config
 from k3sprio.health.board import Board
 from k3sprio.health.cordoner import Cordoner
 from k3sprio.health.loading import load_monitors
-from k3sprio.health.memory import FILE_NAME, Memory, recall, remember
+from k3sprio.health.memo import FILE_NAME, Memo, recall, remember
 from k3sprio.health.metrics import HealthCollector
 from k3sprio.health.monitors import Monitor
 from k3sprio.health.nodes import CORDON_ANNOTATION, Drain, NodeView, parse_node
@@ -55,12 +55,12 @@ class Health:
         root: Path = Path("/"),
     ) -> None:
         self._config, self._engine, self._dry_run, self._root = config, engine, dry_run, root
-        self._memory_file = run_dir / FILE_NAME
-        self._memory = Memory() if dry_run else recall(self._memory_file)
-        self._announced = self._memory.announced
+        self._memo_file = run_dir / FILE_NAME
+        self._memo = Memo() if dry_run else recall(self._memo_file)
+        self._announced = self._memo.announced
         self._decider = Worker("health", self._decide_for_ever)
         self._writer = Worker("health writer", self._write_for_ever)
-        self._board = Board(self._memory, self._announce, self._decider.wake)
+        self._board = Board(self._memo, self._announce, self._decider.wake)
         self._publisher = Publisher(api)
         self._cordoner = Cordoner(api, engine, self._announce, self._verdicts)
         self._reloads_wanted, self._reloads_done = 1, 0
@@ -199,10 +199,10 @@ class Health:
         return min([_IDLE_S, *(at - time.time() for at in times_at)])
 
     def _remember(self) -> None:
-        memory = self._board.memory(self._announced)
-        if memory != self._memory and not self._dry_run:
-            self._memory = memory
-            remember(self._memory_file, memory)
+        memo = self._board.memo(self._announced)
+        if memo != self._memo and not self._dry_run:
+            self._memo = memo
+            remember(self._memo_file, memo)
 
     def _write_for_ever(self, worker: Worker) -> None:
         while not worker.stopped:

@@ -1,7 +1,7 @@
 """The health section of the status, as lines for a terminal."""
 
 from k3sprio.control.tables import section, table
-from k3sprio.health.status import ConditionStatus, HealthStatus
+from k3sprio.health.status import ConditionStatus, HealthStatus, RemedyStatus
 from k3sprio.model.quantities import human_duration
 
 
@@ -13,6 +13,9 @@ def health_lines(health: HealthStatus, now_at: float) -> list[str]:
         at = item["expires_at"]
         return item["message"] + (f" (expires in {human_duration(at - now_at)})" if at else "")
 
+    def action(item: RemedyStatus) -> str:
+        return f"{item['action']} (dry run)" if item["dry_run"] else item["action"]
+
     tables: dict[str, list[tuple[str, ...]]] = {
         "CONDITION STATUS FOR REASON MESSAGE": [
             (c["type"], c["status"], ago(c["since_at"]), c["reason"], detail(c))
@@ -22,8 +25,7 @@ def health_lines(health: HealthStatus, now_at: float) -> list[str]:
             (p["reason"], str(p["count"]), ago(p["at"]), p["message"]) for p in health["problems"]
         ],
         "REMEDY ON STATE MESSAGE": [
-            (r["action"] + " (dry run)" * r["dry_run"], r["condition"], r["state"], r["message"])
-            for r in health["remedies"]
+            (action(r), r["condition"], r["state"], r["message"]) for r in health["remedies"]
         ],
         "MONITOR PLUGIN FILE STATE MESSAGE": [
             (m["source"] or "-", m["plugin"] or "-", m["file"], m["state"], m["message"])

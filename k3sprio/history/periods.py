@@ -6,7 +6,8 @@ from typing import Any, cast
 from sqlite_utils import Database
 
 from k3sprio.history.entries import pod_conditions
-from k3sprio.history.records import Episode, Filter, HeldBack, Lane, SpanState, Timeline, title_of
+from k3sprio.history.records import Episode, Filter, HeldBack, Lane, SpanState, Timeline
+from k3sprio.model.names import title_of
 from k3sprio.model.workloads import Role
 
 _STATES_OF: dict[Role, list[SpanState]] = {

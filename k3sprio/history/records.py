@@ -86,7 +86,3 @@ class Timeline:
     priority: list[bool]  # for each column, whether any episode touches it
     lanes: list[Lane]  # priority first, then batch; the most recently active first
     truncated: bool  # whether more workloads were active than have a lane
-
-
-def title_of(namespace: str | None, name: str | None) -> str:
-    return f"{namespace}/{name}" if namespace else name or ""

@@ -11,28 +11,29 @@ from sqlite_utils import Database
 
 MOST_WORDS = 16
 _LETTER = r"[^\W_]"
+_WORD_END = rf"(?!{_LETTER})"
 _COLUMNS = ("action", "reason", "message", "namespace", "name", "actor")
 _TEXT = " || ' ' || ".join(f"coalesce({column}, '')" for column in _COLUMNS)
 
 
 @dataclass(frozen=True, slots=True)
-class Word:
+class Term:
     text: str
     whole: bool  # punctuation follows it, as it does `train` in `train-7x`
 
 
-def words_of(search: str) -> list[Word]:
+def words_of(search: str) -> list[Term]:
     found = re.findall(rf"({_LETTER}+)(\S?)", search)[:MOST_WORDS]
-    return [Word(text, bool(punctuation)) for text, punctuation in found]
+    return [Term(text, bool(punctuation)) for text, punctuation in found]
 
 
-def index_query(words: list[Word]) -> str:
-    return " AND ".join(f'"{word.text}"' + "*" * (not word.whole) for word in words)
+def index_query(words: list[Term]) -> str:
+    return " AND ".join(f'"{word.text}"' if word.whole else f'"{word.text}"*' for word in words)
 
 
-def scan_condition(db: Database, words: list[Word]) -> str:
+def scan_condition(db: Database, words: list[Term]) -> str:
     patterns = [
-        re.compile(rf"(?<!{_LETTER}){word.text}" + rf"(?!{_LETTER})" * word.whole, re.IGNORECASE)
+        re.compile(rf"(?<!{_LETTER}){word.text}{_WORD_END if word.whole else ''}", re.IGNORECASE)
         for word in words
     ]
     db.conn.create_function("has_words", 1, lambda text: all(p.search(text) for p in patterns))

@@ -23,6 +23,11 @@ def notify(message: str) -> None:
             link.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
+def child_environment() -> dict[str, str]:
+    """Less what would let a child speak in our name, as newer systemctl does of its exit status."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("NOTIFY_", "WATCHDOG_"))}
+
+
 class Systemd:
     def __init__(self) -> None:
         self.stopping: Collection[str] = ()
@@ -60,15 +65,13 @@ class Systemd:
 
 
 def _systemctl(*arguments: str) -> str:
-    # With NOTIFY_SOCKET, newer versions would report their exit status as ours.
-    environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     try:
         done = subprocess.run(
             ["systemctl", *arguments],
             capture_output=True,
             text=True,
             timeout=_TIMEOUT_S,
-            env=environment,
+            env=child_environment(),
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         log.warning("systemctl %s failed: %s", arguments[0], error)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from k3sprio.model.names import title_of
 from k3sprio.model.workloads import Kind, Role, Word, Workload
 
 SELF = "k3sprio"
@@ -57,7 +58,7 @@ class Subject:
 
     @property
     def title(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return title_of(self.namespace, self.name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,3 +23,8 @@ RUN_DIR = Path("/run/k3sprio")
 HISTORY_FILE = STATE_DIR / "history.db"
 CONTROL_SOCKET = RUN_DIR / "control.sock"
 K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
+
+
+def title_of(namespace: str | None, name: str | None) -> str:
+    """How a workload is named to people. Units and processes have no namespace."""
+    return f"{namespace}/{name}" if namespace else name or ""

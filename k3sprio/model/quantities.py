@@ -102,6 +102,10 @@ def duration_text(seconds: float) -> str:
     return text or "0s"
 
 
+def human_cores(cpu_millis: float) -> str:
+    return f"{cpu_millis / 1000:.2f}"
+
+
 def human_bytes(size_bytes: float) -> str:
     """A size rounded for reading."""
     if abs(size_bytes) >= GIB:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from k3sprio.model.names import title_of
+
 Json = dict[str, Any]
 
 
@@ -145,7 +147,7 @@ class Workload:
 
     @property
     def title(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return title_of(self.namespace, self.name)
 
     @property
     def given_up(self) -> Resources:

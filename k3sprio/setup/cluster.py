@@ -52,7 +52,7 @@ def unfinished_pods(api: Api) -> Iterator[Json]:
     return api.items("/api/v1/pods", {"fieldSelector": selector})
 
 
-def title_of(pod: Json) -> str:
+def _title(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
@@ -67,7 +67,7 @@ def gpu_pods(api: Api) -> list[str]:
         return asked or spec.get("runtimeClassName", "").startswith("nvidia")
 
     running = (pod for pod in unfinished_pods(api) if pod["status"].get("phase") == "Running")
-    return [title_of(pod) for pod in running if uses_gpu(pod["spec"])]
+    return [_title(pod) for pod in running if uses_gpu(pod["spec"])]
 
 
 def harmless_container(name: str, image: str) -> Json:
@@ -114,5 +114,5 @@ def classes_in_use(api: Api) -> dict[str, str]:
             status = item.get("status") or {}
             has_ended = status.get("completionTime") or status.get("phase") in _ENDED
             if name in (names.PRIORITY_CLASS, names.BATCH_CLASS) and not has_ended:
-                users[name] = title_of(item)
+                users[name] = _title(item)
     return users

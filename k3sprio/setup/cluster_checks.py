@@ -6,6 +6,7 @@ from contextlib import suppress
 from k3sprio.cluster.api import Api, ApiError
 from k3sprio.cluster.registration import CLASSES
 from k3sprio.control.client import Client
+from k3sprio.control.text import workload_title
 from k3sprio.model import names
 from k3sprio.model.config import allowance_text
 from k3sprio.model.errors import K3sprioError
@@ -15,7 +16,7 @@ from k3sprio.model.status import ContainerStatus, Status
 from k3sprio.setup import cluster
 from k3sprio.setup.findings import Finding, failure, passed, warning
 
-_FIXES = {
+_FIXES: dict[str, str] = {
     Reason.REQUESTS_KEPT: "Remove that cause and recreate the pod.",
     Reason.NO_SWAP: "Run `k3sprio install --swap file:SIZE`, or raise its k3sprio.io/swap.",
     Reason.DEADLINE: "Raise or remove activeDeadlineSeconds.",
@@ -80,11 +81,9 @@ def check_classes(api: Api, status: Status | None) -> Iterator[Finding]:
 def check_pods(status: Status) -> Iterator[Finding]:
     risks = [(pod, risk) for pod in status["pods"] for risk in pod["warnings"]]
     for pod, risk in risks:
-        title = "/".join(filter(None, (pod["namespace"], pod["name"])))
-        fix = next((fix for reason, fix in _FIXES.items() if reason == risk["reason"]), "")
-        yield warning(
-            "pods", f"{title}: {risk['message']}.", fix or f"Run: k3sprio explain {title}"
-        )
+        title = workload_title(pod)
+        fix = _FIXES.get(risk["reason"], f"Run: k3sprio explain {title}")
+        yield warning("pods", f"{title}: {risk['message']}.", fix)
     if not risks:
         count = sum(pod["role"] == "batch" for pod in status["pods"])
         yield passed("pods", f"No promise is at risk. Batch workloads now: {count}.")
@@ -93,7 +92,7 @@ def check_pods(status: Status) -> Iterator[Finding]:
 def check_allowances(service: Client, status: Status) -> Iterator[Finding]:
     lines = []
     for pod in status["pods"]:
-        title = f"{pod['namespace']}/{pod['name']}"
+        title = workload_title(pod)
         with suppress(K3sprioError):  # it has just ended
             containers = service.explain(title)["containers"] if pod["containers"] else []
             lines += [f"{title} {_allowance(each)}" for each in containers if each["id"]]

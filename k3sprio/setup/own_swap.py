@@ -37,8 +37,9 @@ def gather_facts(machine: Machine, choice: SwapChoice, present: SwapLayout) -> S
     """As they would be with the present layout gone."""
     mount = storage.mount_of(machine, choice.folder)
     disk_bytes, free_bytes = machine.disk_space(choice.folder)
-    if present.file and machine.exists(present.file):
-        free_bytes += present.file_mib * MIB * (storage.mount_of(machine, present.file) == mount)
+    old = present.file
+    if old and machine.exists(old) and storage.mount_of(machine, old) == mount:
+        free_bytes += present.file_mib * MIB
     return SwapFacts(
         memory_bytes=storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES,
         areas=split_areas(machine, present)[1],

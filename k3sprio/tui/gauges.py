@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from k3sprio.model.quantities import MIB, human_bytes
+from k3sprio.model.quantities import MIB, human_bytes, human_cores
 from k3sprio.model.status import NodeStatus, PoolStatus, Status
 from k3sprio.tui.spans import Line, Span, Tone, fit
 
@@ -18,10 +18,6 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 5
 _FIGURES_WIDTH = 14
 _FULL_LEGEND_WIDTH = 88
-
-
-def cores(cpu_millis: float) -> str:
-    return f"{cpu_millis / 1000:.2f}"
 
 
 def bar(parts: Sequence[int], total: int, width: int, marks: str) -> Line:
@@ -49,7 +45,7 @@ def use_lines(status: Status, marks: str, width: int) -> list[Line]:
 
     swap_bytes = swap["disk_bytes"] + swap["zram_bytes"]
     return [
-        gauge("CPU", "cpu_millis", used["cpu_millis"], capacity["cpu_millis"], cores),
+        gauge("CPU", "cpu_millis", used["cpu_millis"], capacity["cpu_millis"], human_cores),
         gauge("RAM", "memory_bytes", used["memory_bytes"], capacity["memory_bytes"], human_bytes),
         gauge("Swap", "swap_bytes", swap["used_bytes"], swap_bytes, human_bytes),
         _legend(status, marks, width),
@@ -72,7 +68,7 @@ def _legend(status: Status, marks: str, width: int) -> Line:
     memories = _by_role(status, "memory_bytes", used["memory_bytes"])
     line: list[Span] = [(" " * _LABEL_WIDTH, Tone.PLAIN)]
     for mark, (name, tone), cpu, memory in zip(marks, _PARTS.items(), cpus, memories, strict=False):
-        figures = f"{cores(cpu)} CPU, {human_bytes(memory)}".ljust(19)
+        figures = f"{human_cores(cpu)} CPU, {human_bytes(memory)}".ljust(19)
         line += [(mark, tone), (f" {name} ", Tone.QUIET)]
         line.append((figures if width >= _FULL_LEGEND_WIDTH else " ", Tone.PLAIN))
     return line
@@ -81,8 +77,8 @@ def _legend(status: Status, marks: str, width: int) -> Line:
 def _pool_line(pool: PoolStatus) -> Line:
     charged, size = pool["charged"], pool["size"]
     return [
-        ("Batch pool " + cores(charged["cpu_millis"]), Tone.PLAIN),
-        (f"/{cores(size['cpu_millis'])} CPU, ", Tone.QUIET),
+        ("Batch pool " + human_cores(charged["cpu_millis"]), Tone.PLAIN),
+        (f"/{human_cores(size['cpu_millis'])} CPU, ", Tone.QUIET),
         (human_bytes(charged["memory_bytes"]), Tone.PLAIN),
         (f"/{human_bytes(size['memory_bytes'])}", Tone.QUIET),
     ]

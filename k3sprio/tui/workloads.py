@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from k3sprio.control.text import workload_title
-from k3sprio.model.quantities import human_bytes, human_duration
+from k3sprio.model.quantities import human_bytes, human_cores, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.status import WorkloadStatus
-from k3sprio.tui.gauges import cores
 from k3sprio.tui.spans import ROLE_TONES, STATE_TONES, Line, Tone, matches, name_line, span
 from k3sprio.tui.table import Column, width_left
 
@@ -118,7 +117,7 @@ def workload_columns(
     middle = [
         Column("ROLE", 9 if air else 5, role),
         Column("STATE", 9 + air, state),
-        _figure("CPU", "cpu_millis", cores, 4 + air),
+        _figure("CPU", "cpu_millis", human_cores, 4 + air),
         _figure("RAM", "memory_bytes", human_bytes, 6 + air),
         _figure("SWAP", "swap_bytes", human_bytes, 6 + air),
         _figure("HELD", "held_back_s", human_duration, 6 + air),
@@ -135,7 +134,9 @@ def workload_columns(
 def queue_columns(pods: Sequence[WorkloadStatus], width: int) -> list[WorkloadColumn]:
     def asks(pod: WorkloadStatus) -> Line:
         ledger = pod["ledger"]
-        return [span(f"{cores(ledger['cpu_millis'])} CPU, {human_bytes(ledger['memory_bytes'])}")]
+        return [
+            span(f"{human_cores(ledger['cpu_millis'])} CPU, {human_bytes(ledger['memory_bytes'])}")
+        ]
 
     middle = [
         _figure("PLACE", "queue_position", str, 5),

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from k3sprio.control.tables import section, table
 from k3sprio.history.moments import local_time
-from k3sprio.history.records import Episode, HeldBack, Row, title_of
+from k3sprio.history.records import Episode, HeldBack, Row
 from k3sprio.history.report import Report
 from k3sprio.model.journal import SELF
+from k3sprio.model.names import title_of
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import human_bytes, human_duration
 from k3sprio.model.reasons import Reason
@@ -31,7 +32,9 @@ def recent_lines(rows: Sequence[Row]) -> list[str]:
 def episode_lines(episodes: Sequence[Episode]) -> list[str]:
     rows = [("BEGAN", "PRIORITY", "STARTUP", "LASTED", "HELD BACK")]
     for episode in episodes:
-        lasted = human_duration(episode["duration_s"]) + "+" * (episode["ended_at"] is None)
+        lasted = human_duration(episode["duration_s"]) + (
+            "+" if episode["ended_at"] is None else ""
+        )
         held = [
             f"{title_of(each['namespace'], each['name'])}: {_waits(each)}"
             for each in episode["held_back"]
@@ -137,4 +140,4 @@ def _seconds(seconds: float | None) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -69,6 +69,13 @@ def caller(server, api, pem):
     assert not crashes
 
 
+def test_making_the_certificate_runs_no_code_from_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "ssl.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+
+    assert b"BEGIN CERTIFICATE" in certificate.load_or_create(tmp_path / "new.pem")[1]
+
+
 def test_the_certificate_is_kept_and_is_valid_on_a_box_that_boots_in_1970(pem):
     before = pem.read_bytes()
     pinned = certificate.load_or_create(pem)[1]

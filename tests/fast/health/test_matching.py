@@ -64,7 +64,7 @@ def test_a_bar_that_is_enclosed_is_no_trouble(pattern):
 KERNEL_LINES = {
     "OOMKilling": [
         "Out of memory: Killed process 812 (python3) total-vm:9000kB, anon-rss:80kB, UID:0",
-        "Memory cgroup out of memory: Killed process 9 (a b) total-vm:1kB, anon-rss:1kB",
+        "Memo cgroup out of memory: Killed process 9 (a b) total-vm:1kB, anon-rss:1kB",
         "Out of memory (oom_kill_allocating_task): Killed process 9 (a) total-vm:1kB",
     ],
     "TaskHung": ["INFO: task jbd2/mmcblk0p2-:97 blocked for more than 120 seconds."],

@@ -17,29 +17,29 @@ _VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class Memo:
     booted_at: float = 0.0  # by the clock that the other times were read from
     conditions: tuple[Condition, ...] = ()
     positions: Mapping[str, float] = field(default_factory=dict)  # of each log's latest match
     announced: tuple[str, ...] = ()  # the remedies that were due
 
 
-def recall(path: Path) -> Memory:
+def recall(path: Path) -> Memo:
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] != _VERSION:
             raise ValueError(f"it has version {stored['version']}")
-        return Memory(
+        return Memo(
             float(stored["booted_at"]),
             tuple(map(_condition, stored["conditions"])),
             {key: float(position) for key, position in stored["positions"].items()},
             tuple(map(str, stored["announced"])),
         )
     except FileNotFoundError:
-        return Memory()
+        return Memo()
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         log.warning("Ignoring %s, so the monitors start afresh: %s", path, error)
-        return Memory()
+        return Memo()
 
 
 def _condition(stored: Json) -> Condition:
@@ -47,8 +47,8 @@ def _condition(stored: Json) -> Condition:
     return Condition(since_at=float(stored["since_at"]), seen_at=float(stored["seen_at"]), **words)
 
 
-def remember(path: Path, memory: Memory) -> None:
+def remember(path: Path, memo: Memo) -> None:
     try:
-        write_atomically(path, json.dumps({"version": _VERSION, **asdict(memory)}).encode(), 0o600)
+        write_atomically(path, json.dumps({"version": _VERSION, **asdict(memo)}).encode(), 0o600)
     except OSError as error:
         log.warning("Cannot write %s, so a restart would forget: %s", path, error.strerror)
