@@ -11,6 +11,7 @@ from k3sprio.host.features import Features
 from k3sprio.host.grants import Grant, Grants, limit_text
 from k3sprio.host.knobs import Knobs
 from k3sprio.host.oom import OomScores
+from k3sprio.host.prefetcher import Prefetcher
 from k3sprio.host.reclaimer import Reclaimer
 from k3sprio.host.release import FREEZE, Knob
 from k3sprio.host.settings import STANDING_PROBE_WEIGHT, WEIGHT, Placed, Values
@@ -22,7 +23,7 @@ from k3sprio.model.plans import Action, Decision, Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, Phase, Role
 
-_CHECK_ALL_EVERY_S = 15  # for stray freezes among the pods that we otherwise leave alone
+_CHECK_ALL_EVERY_S = 30  # for stray freezes among the pods that we otherwise leave alone
 
 
 class Enforcer:
@@ -40,6 +41,7 @@ class Enforcer:
         self._knobs = Knobs(intent_file)
         self._grants = Grants(systemd)
         self._reclaimer = Reclaimer(has_memory_reclaim=features.memory_reclaim)
+        self._prefetcher = Prefetcher()
         self._oom_scores = OomScores()
         self._wakers: dict[tuple[str, frozenset[Cgroup]], Waker] = {}
         self._checked_all_s = 0.0
@@ -50,7 +52,6 @@ class Enforcer:
 
     def enforce(self, plan: Plan, config: Config) -> None:
         alive = [d for d in plan.decisions.values() if d.workload.phase is not Phase.FINISHED]
-        self._grant_swap(alive)
         if check_all := time.monotonic() - self._checked_all_s >= _CHECK_ALL_EVERY_S:
             self._checked_all_s = time.monotonic()
         placements = [
@@ -66,8 +67,12 @@ class Enforcer:
             wanted |= self._restraint(placed, config)
         self._knobs.apply(wanted)
         self._post_wakers(placements)
+        self._grant_swap(alive)
         self._reclaimer.want(
             {p.cgroup: p.decision.swap_out_bytes for p in placements if p.decision.swap_out_bytes}
+        )
+        self._prefetcher.want(
+            [each for p in placements if p.decision.swap_in for each in p.containers.values()]
         )
 
         for placed in placements:
@@ -84,6 +89,7 @@ class Enforcer:
 
     def release(self) -> None:
         self._reclaimer.want({})
+        self._prefetcher.want(())
         self._knobs.apply({})
         self._post_wakers([])
 

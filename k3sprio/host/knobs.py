@@ -6,7 +6,7 @@ trusted, and what they wrote becomes the value to restore.
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from k3sprio.host.release import FREEZE, Knob, Original, write_intent
@@ -54,44 +54,47 @@ class Knobs:
         return knob in self._originals
 
     def _settle(self, knobs: set[Knob]) -> None:
+        """New restraints come before old ones go, so that nothing runs free in between."""
         wanted = dict(self._wanted)
         for overlay in self._overlays.values():
             wanted.update(overlay)
-        found = {knob: knob.read() for knob in knobs}
-        trouble = ""
+        failures = [
+            *self._take({knob: wanted[knob] for knob in knobs & wanted.keys()}),
+            *map(self._let_go, (knobs - wanted.keys()) & self._originals.keys()),
+            self._record(),
+        ]
+        trouble = next(filter(None, failures), "")
+        if trouble and trouble != self.trouble:
+            log.error("%s", trouble)
+        self.trouble = trouble
 
-        # Letting go comes first, and needs no record.
-        for knob in knobs - wanted.keys():
-            if original := self._originals.get(knob):
-                overwritten = found[knob] != self._written.get(knob, found[knob])
-                value = None if overwritten and knob.file not in _OURS_ALONE else original.value
-                if failure := _write(knob, value):
-                    trouble = failure
-                else:
-                    del self._originals[knob]
-                    self._written.pop(knob, None)
-
+    def _take(self, wanted: Settings) -> Iterator[str]:
+        """Yields what goes wrong. Nothing is written that is not on record."""
         changes = {}
-        for knob in knobs & wanted.keys():
-            if (now := found[knob]) is None:
+        for knob, value in wanted.items():
+            if (now := knob.read()) is None:
                 continue
-            value, last = wanted[knob], self._written.get(knob)
+            last = self._written.get(knob)
             if knob not in self._originals or (last and value is not None and now != last):
                 self._learn(knob, now)
             if value is not None and not value == last == now:
                 changes[knob] = value
-
-        if failure := self._record():
-            trouble = failure
-            changes = {knob: value for knob, value in changes.items() if knob in self._recorded}
-        for knob in sorted(changes, key=lambda each: each.file != FREEZE):
+        yield self._record()
+        for knob in sorted(changes.keys() & self._recorded.keys(), key=lambda k: k.file != FREEZE):
             if failure := _write(knob, changes[knob]):
-                trouble = failure
+                yield failure
             else:
                 self._written[knob] = changes[knob]
-        if trouble and trouble != self.trouble:
-            log.error("%s", trouble)
-        self.trouble = trouble
+
+    def _let_go(self, knob: Knob) -> str:
+        """It needs no record. What somebody else has written since is left as it is."""
+        found = knob.read()
+        overwritten = found != self._written.get(knob, found) and knob.file not in _OURS_ALONE
+        failure = "" if overwritten else _write(knob, self._originals[knob].value)
+        if not failure:
+            del self._originals[knob]
+            self._written.pop(knob, None)
+        return failure
 
     def _learn(self, knob: Knob, found: str) -> None:
         if knob.file in _OURS_ALONE and knob in self._originals:
@@ -108,11 +111,10 @@ class Knobs:
         return ""
 
 
-def _write(knob: Knob, value: str | None) -> str:
+def _write(knob: Knob, value: str) -> str:
     """What went wrong, if anything."""
     try:
-        if value is not None:
-            knob.write(value)
+        knob.write(value)
     except OSError as error:
         return f"Cannot write {knob.cgroup.path}/{knob.file}: {error.strerror}."
     return ""

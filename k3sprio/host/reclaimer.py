@@ -1,5 +1,6 @@
 """Pushing memory to swap. The kernel does the work in the writer's time, so this has a thread."""
 
+import os
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +9,13 @@ from k3sprio.host.cgroups import Cgroup
 from k3sprio.model.quantities import MIB
 
 _STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
+_NICENESS = 10
+
+
+def give_way_to_other_threads() -> None:
+    """Moving memory takes a whole CPU, and the loop and the wakers must not wait for it."""
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
 
 
 class Reclaimer:
@@ -25,6 +33,7 @@ class Reclaimer:
                 self._changed.notify()
 
     def _run(self) -> None:
+        give_way_to_other_threads()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._goals)

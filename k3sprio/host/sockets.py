@@ -1,18 +1,15 @@
 """Another process's listening sockets: finding them, and borrowing them to see who knocks."""
 
-import ctypes
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from k3sprio.host.cgroups import read_file
+from k3sprio.host.syscalls import copy_descriptor, open_process
 
-# The same numbers on every architecture. Portable builds of Python lack os.pidfd_open.
-_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _LISTEN = "0A"
 _UNANSWERED = ("01", "03", "08")  # ESTABLISHED, SYN_RECV, CLOSE_WAIT
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +54,9 @@ def borrow_listeners(
     for pid in pids:
         for descriptor, target in _descriptors(pid) if wanted else ():
             if target in wanted:
-                owners.append(_syscall(_PIDFD_OPEN, pid, 0))
+                owners.append(open_process(pid))
                 cleanup.callback(os.close, owners[-1])
-                copies.append(_syscall(_PIDFD_GETFD, owners[-1], descriptor, 0))
+                copies.append(copy_descriptor(owners[-1], descriptor))
                 cleanup.callback(os.close, copies[-1])
                 missing.discard(wanted.pop(target))
     if missing:
@@ -70,8 +67,8 @@ def borrow_listeners(
 def can_copy_sockets(pid: int) -> bool:
     try:
         with ExitStack() as cleanup:
-            cleanup.callback(os.close, owner := _syscall(_PIDFD_OPEN, pid, 0))
-            os.close(_syscall(_PIDFD_GETFD, owner, owner, 0))
+            cleanup.callback(os.close, owner := open_process(pid))
+            os.close(copy_descriptor(owner, owner))
     except OSError:
         return False
     return True
@@ -87,10 +84,3 @@ def _descriptors(pid: int) -> Iterator[tuple[int, str]]:
                     continue
     except (FileNotFoundError, ProcessLookupError):
         return
-
-
-def _syscall(number: int, *arguments: int) -> int:
-    result: int = _libc.syscall(*map(ctypes.c_long, (number, *arguments)))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

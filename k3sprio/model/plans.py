@@ -51,6 +51,7 @@ class Decision:
     cpu_cap_millis: int | None = None
     memory_cap_bytes: int | None = None
     swap_out_bytes: int = 0  # to push to swap now
+    swap_in: bool = False  # read what it has in swap back now
     memory_low_bytes: int = 0
     evict: bool = False
     queue_position: int | None = None  # from 1
@@ -146,6 +147,7 @@ class State:
     planned_s: float | None = None
     resumed_s: float = NEVER_S
     starting_since_s: float | None = None  # priority work has been starting, without a break
+    system_cpu_millis: int = 0  # smoothed
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,7 +76,7 @@ def _waits_for_cpu(scene: Scene) -> bool:
 
 
 def _waits_for_memory(scene: Scene) -> bool:
-    if scene.node.available_bytes * 4 > scene.node.capacity.memory_bytes:
+    if not scene.ram_is_tight:
         return False  # then its own limit is the cause
     return any(
         case.usage.major_faults_per_s >= _STALLING_FAULTS_PER_S

@@ -6,9 +6,11 @@ from k3sprio.model.plans import Action, SwapWatch
 from k3sprio.model.quantities import MIB
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Role
+from k3sprio.policy.pacing import is_returning
 from k3sprio.policy.scene import Case, Scene
 from k3sprio.policy.victims import in_victim_order
 
+_MARGINS_FREE = 2  # RAM to keep available, in margins of the pool
 _LEAD_S = 8  # of growth to have room for, since swapping out is slower than allocating
 _FIRST_LEAD_PERCENT = 10  # of RAM, for priority work that has not begun to grow
 _SMALLEST_STEP_BYTES = 8 * MIB
@@ -57,7 +59,7 @@ def make_room(scene: Scene, *, may_swap: bool) -> None:
 
 def _wanted_free_bytes(scene: Scene) -> int:
     first_lead_bytes = scene.node.capacity.memory_bytes * _FIRST_LEAD_PERCENT // 100
-    wanted_bytes = 2 * scene.pool.margin.memory_bytes
+    wanted_bytes = _MARGINS_FREE * scene.pool.margin.memory_bytes
     for case in scene.claims:
         lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
         if (unused_bytes := case.workload.ledger.memory_bytes - case.usage.memory_bytes) > 0:
@@ -68,6 +70,18 @@ def _wanted_free_bytes(scene: Scene) -> int:
             returning_bytes = min(case.usage.swap_bytes, scene.node.swap.in_bytes_per_s * _LEAD_S)
             wanted_bytes += returning_bytes + max(0, case.usage.growth_bytes_per_s) * _LEAD_S
     return wanted_bytes
+
+
+def bring_back(scene: Scene) -> None:
+    """Fetch the memory of workloads that were let in again, if all of it fits and nobody minds."""
+    if scene.claims:
+        return
+    room_bytes = scene.node.available_bytes - _MARGINS_FREE * scene.pool.margin.memory_bytes
+    for case in scene.admitted:
+        returning = case.action is not Action.PAUSE and is_returning(case, scene.now_s)
+        if returning and _SMALLEST_STEP_BYTES <= case.usage.swap_bytes <= room_bytes:
+            case.swap_in = True
+            room_bytes -= case.usage.swap_bytes
 
 
 def trim(scene: Scene, watch: SwapWatch, *, may_swap: bool) -> SwapWatch:
@@ -83,7 +97,7 @@ def trim(scene: Scene, watch: SwapWatch, *, may_swap: bool) -> SwapWatch:
             at_ease = stall_percent < _TRIM_STALL_PERCENT
         allowed_bytes = (case.treatment.swap_bytes or 0) - case.usage.swap_bytes
         step_bytes = min(allowed_bytes, case.usage.memory_bytes * _TRIM_PERCENT // 100)
-        if at_ease and case.action is Action.NONE and step_bytes > 0:
+        if at_ease and case.action is Action.NONE and not case.swap_in and step_bytes > 0:
             case.swap_out_bytes = step_bytes
     return replace(watch, trimmed_s=scene.now_s)
 

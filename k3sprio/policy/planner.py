@@ -20,7 +20,7 @@ from k3sprio.policy import (
     turns,
 )
 from k3sprio.policy.claims import judge_claim
-from k3sprio.policy.pool import charge_of, size_pool
+from k3sprio.policy.pool import charge_of, size_pool, smoothed, system_use
 from k3sprio.policy.roles import treatment_of
 from k3sprio.policy.scene import Case, Scene
 
@@ -49,6 +49,7 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     # By how much?
     budget = cpu.share_cpu(scene, budget)
     memory.make_room(scene, may_swap=may_swap)
+    memory.bring_back(scene)
     swap = memory.trim(scene, swap, may_swap=may_swap)
 
     # Who may come in?
@@ -59,10 +60,11 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     tracked = [case for case in scene.cases if case.treatment.role is not Role.NORMAL]
     tracks = {case.workload.uid: _next_track(case, scene.now_s) for case in tracked}
     decisions = {case.workload.uid: _decision(case, scene, wants) for case in scene.cases}
+    system_millis = scene.pool.system.cpu_millis
     return Plan(
         decisions={each.uid: decisions[each.uid] for each in snapshot.box.workloads},
         pool=scene.pool,
-        state=State(tracks, budget, swap, scene.now_s, resumed_s, starting_s),
+        state=State(tracks, budget, swap, scene.now_s, resumed_s, starting_s, system_millis),
         look_again_s=tempo.look_again_s(scene),
     )
 
@@ -80,7 +82,10 @@ def _set_scene(snapshot: Snapshot, state: State, config: Config) -> Scene:
             queued.append(case)
         elif is_batch and case.why.reason is Reason.NOT_STARTED:
             admitted.append(case)
-    pool = size_pool(snapshot.box.node, cases, config, claimed=bool(claims))
+    system = system_use(snapshot.box.node, cases)
+    if state.planned_s is not None:
+        system = smoothed(system, state.system_cpu_millis, snapshot.now_s - state.planned_s)
+    pool = size_pool(snapshot.box.node, system, cases, config, claimed=bool(claims))
     return Scene(snapshot, config, pool, cases, claims, starting, admitted, queued)
 
 
@@ -126,6 +131,7 @@ def _decision(case: Case, scene: Scene, wants: dict[str, str]) -> Decision:
         cpu_cap_millis=case.cpu_cap_millis,
         memory_cap_bytes=case.memory_cap_bytes,
         swap_out_bytes=case.swap_out_bytes,
+        swap_in=case.swap_in,
         memory_low_bytes=memory.protected_bytes(case, scene),
         evict=case.evict,
         queue_position=case.queue_position,

@@ -1,5 +1,6 @@
 """How much the node has left for batch work, and what each workload is charged."""
 
+import math
 from collections.abc import Sequence
 
 from k3sprio.model.config import Config, SwapConfig, Trigger
@@ -11,6 +12,7 @@ from k3sprio.model.workloads import NOTHING, Phase, Resource, Resources, Role
 from k3sprio.policy.scene import Case, total_charge
 
 _CHARGED_BY_USE_ALONE = (Reason.IDLE, Reason.CANNOT_START, Reason.EXITED, Reason.FINISHED)
+_SMOOTHING_S = 20
 
 
 def usable_swap_bytes(swap: Swap, config: SwapConfig) -> int:
@@ -32,15 +34,27 @@ def charge_of(case: Case, config: Config) -> Resources:
     return workload.ledger.at_least(used)
 
 
-def size_pool(node: Node, cases: Sequence[Case], config: Config, *, claimed: bool) -> Pool:
-    margin = Resources(
-        *(node.allocatable[each] * config.pool[each].margin_percent // 100 for each in Resource)
-    )
+def system_use(node: Node, cases: Sequence[Case]) -> Resources:
     in_workloads = Resources(
         sum(case.usage.cpu_millis for case in cases), sum(case.usage.memory_bytes for case in cases)
     )
     # What the kubelet reserves for the system is already missing from the allocatable.
-    system = node.used - in_workloads - (node.capacity - node.allocatable)
+    return node.used - in_workloads - (node.capacity - node.allocatable)
+
+
+def smoothed(system: Resources, before_millis: int, elapsed_s: float) -> Resources:
+    """Starting a pod takes a burst of the system's CPU, which must not empty the pool."""
+    fading = math.exp(-elapsed_s / _SMOOTHING_S)
+    millis = system.cpu_millis + int((before_millis - system.cpu_millis) * fading)
+    return Resources(millis, system.memory_bytes)
+
+
+def size_pool(
+    node: Node, system: Resources, cases: Sequence[Case], config: Config, *, claimed: bool
+) -> Pool:
+    margin = Resources(
+        *(node.allocatable[each] * config.pool[each].margin_percent // 100 for each in Resource)
+    )
     others = total_charge(case for case in cases if case.treatment.role is not Role.BATCH)
     real = node.allocatable - margin - system - others
 

@@ -10,6 +10,7 @@ from k3sprio.model.snapshots import Hold, Node, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Resources, Workload
 
 _UNDECIDED = Why(Reason.NORMAL)
+_TIGHT_PERCENT = 25  # of RAM available
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +31,7 @@ class Case:
     cpu_cap_millis: int | None = None
     memory_cap_bytes: int | None = None
     swap_out_bytes: int = 0
+    swap_in: bool = False
     evict: bool = False
     queue_position: int | None = None
 
@@ -63,6 +65,10 @@ class Scene:
     @property
     def node(self) -> Node:
         return self.snapshot.box.node
+
+    @property
+    def ram_is_tight(self) -> bool:
+        return self.node.available_bytes * 100 < self.node.capacity.memory_bytes * _TIGHT_PERCENT
 
 
 def titles(cases: Sequence[Case]) -> str:

@@ -17,13 +17,13 @@ def look_again_s(scene: Scene) -> float:
     if any(case.swap_out_bytes for case in scene.admitted):
         return _RACING_S
     may_wake = any(case.why.reason is Reason.IDLE for case in scene.cases)
-    if scene.starting or may_wake or _lends_cpu(scene) or _may_need_room(scene):
+    fetching = any(case.swap_in for case in scene.admitted)
+    if scene.starting or may_wake or fetching or _lends_cpu(scene) or _may_need_room(scene):
         return _WATCHFUL_S
 
     actions = {case.action for case in scene.admitted}
     may_resume = Action.PAUSE in actions and not scene.claims
-    tight = scene.node.available_bytes * 4 < scene.node.capacity.memory_bytes
-    return _CALM_S if Action.THROTTLE in actions or may_resume or tight else AT_REST_S
+    return _CALM_S if Action.THROTTLE in actions or may_resume or scene.ram_is_tight else AT_REST_S
 
 
 def _lends_cpu(scene: Scene) -> bool:

@@ -39,11 +39,24 @@ def during(lab):
 
 
 @pytest.fixture(scope="module")
-def after(during):
+def resumed(during):
     during.urgent.finish()
     wait_free(during.batch)
-    during.batch.finish()
     return during
+
+
+@pytest.fixture(scope="module")
+def after(resumed):
+    resumed.batch.finish()
+    return resumed
+
+
+def explained_pause(lab, pod):
+    def look():
+        explained = lab.service.explain(pod)
+        return explained if explained["action"] == "pause" else None
+
+    return wait_for(look, REACTION_S, f"{pod} to be shown as paused")
 
 
 def test_batch_is_paused_and_swapped_out(during):
@@ -53,9 +66,14 @@ def test_batch_is_paused_and_swapped_out(during):
 
 
 def test_a_paused_pod_passes_its_liveness_probe(during):
-    cpu_s = during.batch.cpu_seconds()
-    stay_alive({during.batch: during.identity}, FOUR_PROBES_S)
-    assert during.batch.cpu_seconds() - cpu_s < FOUR_PROBES_S / 4, "it was not paused at all"
+    """On a stalled box a probe may fail and get the pod eased. It must then settle again."""
+
+    def sleeps_through_four_probes():
+        cpu_s = during.batch.cpu_seconds()
+        stay_alive({during.batch: during.identity}, FOUR_PROBES_S)
+        return during.batch.cpu_seconds() - cpu_s < FOUR_PROBES_S / 10
+
+    wait_for(sleeps_through_four_probes, 2 * REACTION_S, "four probes in a row to pass")
 
 
 def test_priority_runs_entirely_in_ram(during):
@@ -72,16 +90,19 @@ def test_the_kernel_would_kill_batch_before_priority(lab, during):
 
 
 def test_status_shows_both_pods(lab, during):
-    batch, urgent = (lab.service.explain(pod) for pod in (during.batch, during.urgent))
-    assert (batch["role"], batch["action"], batch["state"]) == ("batch", "pause", "paused")
+    batch, urgent = explained_pause(lab, during.batch), lab.service.explain(during.urgent)
+    assert (batch["role"], batch["state"]) == ("batch", "paused")
     assert batch["ledger"] == {"cpu_millis": 1500, "memory_bytes": 1200 * 2**20}
     assert (urgent["role"], urgent["action"], urgent["claims"]) == ("priority", "none", True)
 
 
 def test_explain_says_that_not_ready_is_expected(lab, during):
-    done = lab.service.cli(f"explain {during.batch.key}")
-    assert done.returncode == 0, done
-    assert "NotReady" in done.stdout
+    def says_so():
+        done = lab.service.cli(f"explain {during.batch.key}")
+        assert done.returncode == 0, done
+        return "NotReady is expected" in done.stdout
+
+    wait_for(says_so, REACTION_S, "explain to say so")
 
 
 def test_kubectl_describe_shows_the_pause_and_its_cause(lab, during):
@@ -89,6 +110,13 @@ def test_kubectl_describe_shows_the_pause_and_its_cause(lab, during):
     described = lab.kubectl("describe", "pod", "-n", during.batch.namespace, during.batch.name)
     assert "pause" in described.partition("\nEvents:")[2].lower()
     assert any(during.urgent.name in text for text in our_events(during.batch))
+
+
+def test_its_memory_is_read_back_before_it_asks(resumed):
+    """Pages that it has not touched wait in the swap cache."""
+    batch = resumed.batch
+    wait_for(lambda: batch.memory_mib() >= OVER_HALF_OF_RAM_MIB - 10, REACTION_S, "its memory")
+    assert int(batch.cgroup("memory.stat").partition("swapcached ")[2].split()[0]) > 200 * 2**20
 
 
 def test_batch_resumes_and_finishes_with_the_right_checksum(lab, after):

@@ -14,7 +14,7 @@ from k3sprio.host.release import Knob, release_restraints
 from k3sprio.model.plans import State
 from k3sprio.model.workloads import Probe
 from k3sprio.policy.planner import plan
-from tests.fast.builders import batch, config, pod, priority, snapshot
+from tests.fast.builders import WAITING, batch, config, pod, priority, snapshot
 from tests.fast.host.trees import contents, make, place
 
 ALL_FEATURES = Features(True, True, True, True, True)
@@ -59,6 +59,25 @@ def test_every_file_is_put_back(box, root, how):
         assert not release_restraints(box.intent, root).failures
 
     assert contents(root) == before
+
+
+def test_between_a_throttle_and_a_pause_a_pod_never_runs_free(box, root, monkeypatch):
+    job, starting = batch("job"), priority("starting", **WAITING)
+    cgroup, container = place(job, root)
+    box.enforce(job, URGENT)
+    write, restrained = Knob.write, []
+
+    def spy(knob, value):
+        write(knob, value)
+        capped = not cgroup.read("cpu.max").startswith("max")
+        restrained.append(capped or container.read("cgroup.freeze") == "1")
+
+    monkeypatch.setattr(Knob, "write", spy)
+    box.enforce(job, URGENT, starting)
+    assert (container.read("cgroup.freeze"), cgroup.read("cpu.max")) == ("1", "max 100000")
+    box.enforce(job, URGENT)
+    assert container.read("cgroup.freeze") == "0"
+    assert all(restrained)
 
 
 def test_a_throttle_returns_after_a_resize_and_ends_at_the_new_limit(box, root):

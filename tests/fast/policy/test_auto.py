@@ -6,7 +6,7 @@ import pytest
 
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Probe
-from tests.fast.builders import FINISHED, WAITING, batch, pod, priority, using
+from tests.fast.builders import FINISHED, WAITING, amounts, batch, node, pod, priority, using
 from tests.fast.policy.rig import Rig
 
 
@@ -120,6 +120,32 @@ def test_swapping_out_keeps_ahead_of_priority_works_growth_and_no_further():
     assert 0 < pushed_bytes("2Gi", 10) < pushed_bytes("2Gi", 300) < 5 * GIB
     assert pushed_bytes("2Gi", 300, annotations={"swap": "100Mi"}) == 100 * MIB
     assert pushed_bytes("2Gi", 300, annotations={"swap": "off"}) == 0
+
+
+def swapped_out_for_priority():
+    pods = batch("job", memory="5Gi"), priority("urgent", memory="7Gi")
+    rig = Rig(*pods, usage={"job": using(0, "1Gi", swap="4Gi")}).wait(60)
+    assert not rig["job"].swap_in
+    return rig
+
+
+def test_memory_is_fetched_back_at_a_resume_and_not_for_ever():
+    rig = swapped_out_for_priority().remove("urgent")
+    assert rig["job"].swap_in
+    assert not rig.wait(3600)["job"].swap_in
+
+
+def test_memory_is_not_fetched_back_beside_priority_work():
+    rig = swapped_out_for_priority().remove("urgent").add(priority("small"))
+    assert rig["job"].action == "throttle"
+    assert not rig["job"].swap_in
+
+
+def test_memory_is_not_fetched_back_unless_all_of_it_fits():
+    rig = swapped_out_for_priority()
+    rig.node = node(used=amounts(0, "2560Mi"))
+    assert rig.remove("urgent")["job"].action == "none"
+    assert not rig["job"].swap_in
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,14 @@ def test_the_pool_is_what_margin_system_and_others_leave():
     assert pool.size == amounts(2, 3584 * MIB - 7 * GIB // 20)
 
 
+def test_a_burst_of_the_systems_cpu_holds_nobody_back_and_a_lasting_load_does():
+    rig = Rig(batch("one", cpu=1), batch("two", cpu=1))
+
+    rig.node = node(used=amounts(3))
+
+    assert 10 < rig.seconds_until("one", "throttle cpu-pool") < 30
+
+
 def test_the_pool_is_never_negative():
     assert Rig(pod("large", cpu=4, memory="8Gi")).plan.pool.size == amounts(0, 0)
 

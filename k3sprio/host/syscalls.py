@@ -1,0 +1,31 @@
+"""System calls that Python lacks, or that its portable builds do. Each raises OSError."""
+
+import ctypes
+import mmap
+import os
+
+# The same numbers on every architecture.
+_PIDFD_OPEN, _PIDFD_GETFD, _PROCESS_MADVISE = 434, 438, 440
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def open_process(pid: int) -> int:
+    """A pidfd, which unlike the number never comes to mean another process."""
+    return _call(_PIDFD_OPEN, pid, 0)
+
+
+def copy_descriptor(pidfd: int, descriptor: int) -> int:
+    return _call(_PIDFD_GETFD, pidfd, descriptor, 0)
+
+
+def will_need(pidfd: int, address: int, size_bytes: int) -> None:
+    """Have the kernel read this part of a process's memory from swap."""
+    span = (ctypes.c_size_t * 2)(address, size_bytes)
+    _call(_PROCESS_MADVISE, pidfd, ctypes.addressof(span), 1, mmap.MADV_WILLNEED, 0)
+
+
+def _call(number: int, *arguments: int) -> int:
+    result: int = _libc.syscall(*map(ctypes.c_long, (number, *arguments)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
