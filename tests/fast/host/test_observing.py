@@ -17,7 +17,7 @@ from k3sprio.model.plans import State
 from k3sprio.model.quantities import MIB
 from k3sprio.model.workloads import Role
 from k3sprio.policy.planner import plan
-from tests.fast.builders import batch, config, priority, snapshot
+from tests.fast.builders import batch, config, pod, priority, snapshot
 from tests.fast.host.trees import PROC, fill, make, place
 
 
@@ -135,3 +135,31 @@ def test_the_cpu_of_a_pod_that_has_just_gone_is_not_put_down_to_the_system(root,
     observer.observe([staying])
     fill(f"{root.path}/kubepods.slice", {"cpu.stat": "usage_usec 1800000"})
     assert observer.observe([staying]).node.used.cpu_millis == 200
+
+
+@pytest.mark.parametrize(
+    ("after_s", "moved", "surveyed"),
+    [
+        (5, {}, False),
+        (30, {}, True),
+        (5, {"proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 6000000 kB"}, True),
+        (5, {"cgroup/kubepods.slice/cpu.stat": "usage_usec 500000"}, True),
+    ],
+    ids=["nothing", "time", "memory", "cpu"],
+)
+def test_normal_pods_are_measured_again_only_when_something_has_moved(
+    root, proc, tmp_path, monkeypatch, after_s, moved, surveyed
+):
+    workloads = pod("web"), pod("swaps", annotations={"swap": "1Gi"}), batch("job")
+    cgroups = [place(each, root)[0] for each in workloads]
+    observer, clock = Observer(root, proc), iter([10, 10 + after_s])
+    monkeypatch.setattr("k3sprio.host.observer.time", Mock(monotonic=clock.__next__))
+    observer.observe(workloads)
+    observer.follow(plan(snapshot(*workloads), State(), config()), config())
+
+    for cgroup in cgroups:
+        fill(cgroup.path, {"memory.current": MIB})
+    fill(tmp_path, moved)
+
+    fresh = [uid for uid, use in observer.observe(workloads).usage.items() if use.memory_bytes]
+    assert fresh == (["web", "swaps", "job"] if surveyed else ["swaps", "job"])
