@@ -9,23 +9,21 @@ import time
 import pytest
 
 from tests.bench.measuring import ROUNDS, Samples, timed_start
-from tests.lab.harness import pods, wait_for
-from tests.lab.harness.settings import GUEST_VENV
-
-pytestmark = pytest.mark.variant(memory_mib=4096)
+from tests.lab.harness import holds, pods, wait_for
+from tests.lab.harness.settings import GUEST_VENV, NODE_NAME
 
 BATCH_PODS, ALL_PODS = 20, 110
-REST_S, SETTLE_S = 60, 20
+REST_S, SETTLE_S = 60, 15
 AWAIT_FROZEN = """
 import select, sys
-files, poll = [open(f"{path}/cgroup.events") for path in sys.argv[1:]], select.poll()
-for file in files:
-    poll.register(file, select.POLLPRI)
+files = [open(f"{path}/cgroup.events", "rb", 0) for path in sys.argv[1:]]
 print(flush=True)
-while sum(file.seek(0) or "frozen 1" in file.read() for file in files) < len(files):
-    poll.poll()
+for file in files:
+    while file.seek(0) or b"frozen 1" not in file.read():
+        select.select([], [], [file])
 print(flush=True)
 """
+NODE_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE_NAME}"
 # Python and small files of the kernel's, as in the service.
 YARDSTICK = """
 import time
@@ -37,29 +35,57 @@ print(time.process_time() - began_s)
 """
 
 
-def start_all(ns, manifests):
-    """A few at a time, or the emulated kubelet runs into its own timeouts."""
-    started = []
-    for first in range(0, len(manifests), 10):
-        started += [pod.wait_running(300) for pod in [*map(ns.submit, manifests[first:][:10])]]
-    return started
+@pytest.fixture(scope="module")
+def idle_starts_s(lab):
+    lab.spoil()  # a boot is quicker than deleting all the pods
+    ns, starts_s = lab.namespace(), []
+    for _ in range(1 + ROUNDS):
+        starts_s.append(timed_start(ns, pods.pod("plain"))[1])
+        ns.empty()
+    return starts_s[1:]  # The emulator translates code on its first run.
 
 
 @pytest.fixture(scope="module")
-def crowd(lab):
-    lab.spoil()  # a boot is quicker than deleting them all
+def crowd(lab, idle_starts_s):
     lab.swap_on()
-    lab.service.start({"pool": {"cpu": {"floor": "1m"}}})
-    return start_all(lab.namespace(), [pods.batch(f"batch-{n}") for n in range(BATCH_PODS)])
+    # Emulated, the kubelet alone would empty the CPU pool.
+    lab.service.start({"pool": {"cpu": {"requests": {"enabled": False}}}})
+    ns = lab.namespace()
+    submitted = [ns.submit(pods.batch(f"batch-{n}")) for n in range(BATCH_PODS)]
+    return [pod.wait_running(300) for pod in submitted]
 
 
-def test_twenty_batch_pods_are_frozen_in_a_twentieth_of_a_pod_start(lab, ns, crowd):
+def pretend_to_run(lab, count):
+    """Pods in the API, with real cgroups and no process: 110 are beyond an emulated kubelet."""
+    lab.run("systemctl stop kubelet")
+    ns, folders = lab.namespace(), []
+    for number in range(count):
+        pod = ns.submit(pods.pod(f"normal-{number}", nodeName=NODE_NAME))
+        uid = pod.get()["metadata"]["uid"].replace("-", "_")
+        container = {"name": "main", "containerID": f"containerd://{uid}", "state": {"running": {}}}
+        status = {"phase": "Running", "containerStatuses": [container]}
+        lab.api.patch(f"{pod.path}/status", {"status": status})
+        folders.append(f"kubepods-besteffort-pod{uid}.slice/{uid}")
+    best_effort = "/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice"
+    lab.run(f"cd {best_effort} && mkdir -p {' '.join(folders)}")
+
+
+def rest(lab, duration_s):
+    """The stopped kubelet's lease is kept up, or the controllers would write to every pod."""
+
+    def renew():
+        now = time.strftime("%FT%T.000000Z", time.gmtime())
+        return lab.api.patch(NODE_LEASE, {"spec": {"renewTime": now}})
+
+    holds(renew, duration_s, "the lease is renewed", poll_s=5)
+
+
+def test_twenty_batch_pods_are_frozen_in_a_twentieth_of_a_pod_start(lab, ns, idle_starts_s, crowd):
     """Timed from outside the box, so it includes the watch's delivery and an ssh hop."""
     times = Samples(f"A pod's start, and {BATCH_PODS} batch pods frozen", "s")
+    times["idle pod start"] = idle_starts_s
     paths = " ".join(pod.cgroup_path() for pod in crowd)
-    for _ in range(3 * ROUNDS):
-        times["idle pod start"].append(timed_start(ns, pods.pod("plain"))[1])
-        ns.empty()
+    for _ in range(2 * ROUNDS):
         command = f"python3 -c {shlex.quote(AWAIT_FROZEN)} {paths}"
         with lab.spawn(command, stdout=subprocess.PIPE) as watcher:
             assert watcher.stdout.readline()
@@ -76,9 +102,9 @@ def test_twenty_batch_pods_are_frozen_in_a_twentieth_of_a_pod_start(lab, ns, cro
 
 @pytest.fixture(scope="module")
 def at_rest(lab, crowd):
-    start_all(lab.namespace(), [pods.pod(f"normal-{n}") for n in range(ALL_PODS - BATCH_PODS)])
+    pretend_to_run(lab, ALL_PODS - BATCH_PODS)
     pid = lab.service.pid()
-    time.sleep(SETTLE_S)
+    rest(lab, SETTLE_S)
 
     def counters():
         user, system = lab.run(f"cat /proc/{pid}/stat").split()[13:15]
@@ -97,13 +123,14 @@ def at_rest(lab, crowd):
         }
 
     before = counters()
-    time.sleep(REST_S)
+    rest(lab, REST_S)
     used = {name: count - before[name] for name, count in counters().items()}
     emulated_s = float(lab.run(f"{GUEST_VENV}/bin/python -c {shlex.quote(YARDSTICK)}"))
     slowdown = emulated_s / float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
     used |= {"percent": 100 * used["cpu_s"] / used["s"], "slowdown": slowdown}
     used["resident_mib"] = int(lab.run(f"grep VmRSS /proc/{pid}/status").split()[1]) / 1024
-    assert len(lab.service.status()["pods"]) == ALL_PODS
+    measured = [pod for pod in lab.service.status()["pods"] if pod["memory_bytes"] is not None]
+    assert len(measured) == ALL_PODS
     print(f"\nAt rest with {ALL_PODS} pods:", {name: round(n, 2) for name, n in used.items()})
     return used
 

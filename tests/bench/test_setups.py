@@ -1,10 +1,12 @@
-"""One story under four set-ups: a large Job is half done when a large priority pod arrives.
+"""One story under four set-ups: two Jobs are half done when a large priority pod arrives.
 
-The priority pod loads its memory, computes on every CPU while it serves requests, and ends. On the
-idle box the two run one after the other. The Job may try again if its pod is deleted.
+One Job computes on every CPU. The other holds over half of the RAM, and reads all of it at its
+end. The priority pod loads as much, computes on every CPU while it serves requests, and ends. On
+the idle box the three run one after the other. A Job may try again if its pod is deleted.
 """
 
 import contextlib
+import json
 import statistics
 import time
 from types import SimpleNamespace
@@ -14,13 +16,26 @@ import pytest
 from tests.bench.chart import draw
 from tests.bench.measuring import ROUNDS, Samples, timed_start
 from tests.lab.harness import pods, wait_for
-from tests.lab.harness.pods import worker
+from tests.lab.harness.pods import resources, worker
 from tests.lab.harness.settings import REPO
 from tests.lab.scenarios import MOST_OF_THE_NODE, OVER_HALF_OF_RAM_MIB
 
 IDLE, PREEMPTING, WAITING, OURS = SETUPS = "idle box", "stock", "stock, Never", "k3sprio"
-BATCH_STEPS, PRIORITY_STEPS = 60000, 30000
-REQUEST_GAP_S = 0.02
+STEPS_PER_THREAD, PRIORITY_STEPS, LOAD_STEPS_PER_MIB = 25000, 35000, 10
+JOBS = {
+    "compute": worker(threads=2, steps=2 * STEPS_PER_THREAD, requests=resources("700m", "16Mi")),
+    "memory": worker(
+        mib=OVER_HALF_OF_RAM_MIB,
+        threads=1,
+        steps=STEPS_PER_THREAD,
+        requests=resources("400m", "1200Mi"),
+    ),
+}
+SERVER = pods.loading_slowly(
+    worker(mib=OVER_HALF_OF_RAM_MIB, threads=2, steps=PRIORITY_STEPS, requests=MOST_OF_THE_NODE),
+    LOAD_STEPS_PER_MIB,
+)
+REQUEST_GAP_S = 0.01
 LONG_S = 600
 NEVER_CLASS = {
     "apiVersion": "scheduling.k8s.io/v1",
@@ -31,44 +46,57 @@ NEVER_CLASS = {
 }
 
 
-def large(steps):
-    return worker(mib=OVER_HALF_OF_RAM_MIB, threads=2, steps=steps, requests=MOST_OF_THE_NODE)
-
-
-def serve_until_done(lab, pod):
-    """How long each request took, from now until the worker has ended."""
-    address, latencies_ms = pod.get()["status"]["podIP"], []
+def serve(lab, pod):
+    """Each request's time, and the pod's steps per second and CPUs, until its steps are done."""
+    address, latencies_ms, answers = pod.get()["status"]["podIP"], [], []
     with contextlib.suppress(ConnectionError):
-        while True:
+        while not answers or answers[-1]["steps"] < PRIORITY_STEPS:
             began = time.monotonic()
-            lab.api.fetch(address, pods.PORT, "/", timeout_s=60)
+            answers.append(json.loads(lab.api.fetch(address, pods.PORT, "/", timeout_s=60)))
             latencies_ms.append((time.monotonic() - began) * 1000)
             time.sleep(REQUEST_GAP_S)
-    return latencies_ms
+    steps, cpu_us, clock_us = (
+        answers[-1][key] - answers[0][key] for key in ("steps", "cpu_us", "clock_us")
+    )
+    return latencies_ms, steps * 1e6 / clock_us, cpu_us / clock_us
+
+
+def start_jobs(ns, setup):
+    started = {}
+    for name, container in JOBS.items():
+        started[name] = ns.submit(pods.job(pods.batch(name, container), backoffLimit=1))
+        if setup == IDLE:
+            started[name].wait_done(LONG_S)
+    if setup != IDLE:
+        memory = started["memory"].wait_loaded()
+        wait_for(lambda: memory.ask()["steps"] >= STEPS_PER_THREAD / 2, LONG_S, "half the work")
+    return started.values()
 
 
 def play(lab, setup, found):
     ns, began = lab.namespace(), time.monotonic()
-    batch = ns.submit(pods.job(pods.batch("batch", large(BATCH_STEPS)), backoffLimit=1))
-    batch.wait_loaded()
-    wait_for(lambda: batch.ask()["steps"] >= BATCH_STEPS / 2, LONG_S, "half of the batch work")
-    if setup == IDLE:
-        batch.wait_done(LONG_S)
+    batch = start_jobs(ns, setup)
 
-    manifest = pods.priority("urgent", large(PRIORITY_STEPS))
+    manifest = pods.priority("urgent", SERVER)
     if setup == WAITING:
         manifest["spec"]["priorityClassName"] = NEVER_CLASS["metadata"]["name"]
     urgent, start_s = timed_start(ns, manifest)
     load_s = urgent.wait_loaded(LONG_S).ask()["load_us"] / 1e6
-    latencies_ms = serve_until_done(lab, urgent)
+    latencies_ms, steps_per_s, cpus = serve(lab, urgent)
     urgent.wait_done(LONG_S)
-    lab.kubectl("wait", "-n", ns.name, "job/batch", "--for=condition=Complete", "--timeout=10m")
+    lab.kubectl("wait", "-n", ns.name, "jobs", "--all", "--for=condition=Complete", "--timeout=10m")
 
     found.total[setup].append(time.monotonic() - began)
     found.start[setup].append(start_s)
     found.load[setup].append(load_s)
     found.p99[setup].append(statistics.quantiles(latencies_ms, n=100)[-1])
-    found.lost[setup] += batch.get() is None or batch.phase() != "Succeeded"
+    found.speed[setup].append(steps_per_s)
+    found.cpus[setup].append(cpus)
+    for pod in batch:
+        if pod.get() is None or pod.phase() != "Succeeded":
+            found.lost[setup] += 1
+        else:
+            pod.wait_done()  # for its checksum
     ns.delete()
 
 
@@ -77,8 +105,10 @@ def found(lab):
     charts = {
         "start": Samples("Priority pod, creation to running", "s"),
         "load": Samples(f"Priority pod, loading {OVER_HALF_OF_RAM_MIB} MiB", "s"),
+        "speed": Samples("Priority pod, throughput", "steps/s"),
+        "cpus": Samples("Priority pod, CPU time while it serves", "CPUs"),
         "p99": Samples("Priority pod, 99th percentile of request latency", "ms"),
-        "total": Samples("Both, start to finish", "s"),
+        "total": Samples("All three, start to finish", "s"),
     }
     found = SimpleNamespace(**charts, lost=dict.fromkeys(SETUPS, 0))
     lab.swap_on()
@@ -97,11 +127,15 @@ def found(lab):
 
 
 def test_only_stock_preemption_loses_batch_work(found):
-    assert found.lost == {IDLE: 0, PREEMPTING: ROUNDS, WAITING: 0, OURS: 0}
+    assert [setup for setup in SETUPS if found.lost[setup]] == [PREEMPTING]
 
 
 @pytest.mark.parametrize(
     ("measure", "target"), [("start", 1.1), ("load", 1.5), ("p99", 1.1), ("total", 1.15)]
 )
-def test_k3sprio_is_close_to_the_idle_box(found, measure, target):
+def test_priority_and_the_whole_take_little_longer_than_on_the_idle_box(found, measure, target):
     assert getattr(found, measure).ratio(OURS) <= target
+
+
+def test_priority_keeps_its_throughput(found):
+    assert found.speed.ratio(OURS) >= 0.98

@@ -32,19 +32,19 @@ def _end_service(stage, signal):
     stage.service_pid = service.pid()
 
 
-@fault(3)
+@fault(6)
 def service_killed(stage):
     _end_service(stage, "KILL")
     yield
 
 
-@fault(2)
+@fault(3)
 def service_hangs(stage):
     _end_service(stage, "STOP")
     yield
 
 
-@fault(1)
+@fault(2)
 def service_upgraded(stage):
     """Its files are replaced under it, and then it is restarted."""
     (RUN / "synced").unlink()
@@ -54,19 +54,19 @@ def service_upgraded(stage):
     yield
 
 
-@fault(3)
+@fault(6)
 def kubelet_restarts(stage):
     stage.lab.run("systemctl restart kubelet")
     yield
 
 
-@fault(3)
+@fault(4)
 def containerd_restarts(stage):
     stage.lab.run("systemctl restart containerd")
     yield
 
 
-@fault(3)
+@fault(6)
 def api_server_restarts(stage):
     stage.lab.restart_api_server()
     yield
@@ -82,7 +82,7 @@ def api_server_is_away_for_long(stage):
     yield
 
 
-@fault(5)
+@fault(9)
 def daemon_reload(stage):
     stage.lab.run("systemctl daemon-reload")
     yield
@@ -103,7 +103,7 @@ def _doomed_pod(stage):
     wait_for(lambda: stage.lab.attempt(f"test -d {path}").returncode, REACTION_S, "it to go")
 
 
-@fault(2)
+@fault(4)
 def container_killed(stage):
     with _doomed_pod(stage) as pod:
         stage.lab.run(f"echo 1 >{pod.cgroup_path()}/cgroup.kill")
@@ -112,14 +112,14 @@ def container_killed(stage):
     yield
 
 
-@fault(2)
+@fault(4)
 def pod_force_deleted(stage):
     with _doomed_pod(stage):
         pass
     yield
 
 
-@fault(4)
+@fault(8)
 def disk_full(stage):
     assert "No space" in stage.lab.attempt(f"cat /dev/zero >{STATE}/filler").stderr
     stage.move_on()  # so that there is history to write
@@ -127,7 +127,7 @@ def disk_full(stage):
     stage.lab.run(f"rm {STATE}/filler")
 
 
-@fault(4)
+@fault(8)
 def history_corrupt(stage):
     overwrite = "dd if=/dev/urandom of=$file bs=64k count=1 conv=notrunc"
     stage.lab.run(f"rm -f {STATE}/*corrupt*; for file in {STATE}/history.db*; do {overwrite}; done")
@@ -135,14 +135,14 @@ def history_corrupt(stage):
     yield
 
 
-@fault(4)
+@fault(8)
 def swap_switched_off(stage):
     stage.lab.run("swapoff -a")
     yield
     stage.lab.run(f"swapon {SWAP_FILE}")
 
 
-@fault(3)
+@fault(6)
 def swap_full(stage):
     lab, hog = stage.lab, "/sys/fs/cgroup/system.slice/lab-hog.service"
     lab.run(
@@ -160,7 +160,7 @@ def swap_full(stage):
     lab.run(f"systemctl stop lab-hog; swapon {SWAP_FILE} && swapoff /small.swap && rm /small.swap")
 
 
-@fault(5)
+@fault(8)
 def clock_jumps(stage):
     """Forwards and then back, since the lab's own certificates are not backdated."""
     jump_s = stage.random.randint(600, 200 * 86400)
@@ -170,7 +170,7 @@ def clock_jumps(stage):
     yield
 
 
-@fault(4)
+@fault(8)
 def second_node_joins(stage):
     lab = stage.lab
     node = {"metadata": {"name": "other"}, "spec": {"unschedulable": True}}

@@ -1,6 +1,6 @@
 """Faults at random points of an episode. After each, the four promises must hold.
 
-K3SPRIO_FAULTS says how many; the first sixteen are one of each kind. K3SPRIO_FAULT_SEED shuffles.
+K3SPRIO_FAULTS says how many; the first seventeen are one of each kind. K3SPRIO_FAULT_SEED shuffles.
 """
 
 import itertools

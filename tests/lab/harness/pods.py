@@ -114,6 +114,11 @@ def busy_python(name, requests=None, **more):
     return _with_host_folder(batch(name, container, **more), "/usr", readOnly=True)
 
 
+def loading_slowly(container, steps_per_mib):
+    """Have a worker compute as it fills its memory, as one that parses a file would."""
+    return container | {"command": [*container["command"], f"-l{steps_per_mib}"]}
+
+
 def leaving_proof(manifest, file_name):
     """Have the pod's worker create a file in the box's PROOF_FOLDER when it gets SIGTERM."""
     manifest["spec"]["containers"][0]["command"].append(f"-f{PROOF_FOLDER}/{file_name}")

@@ -1,7 +1,8 @@
 /* A stand-in for real work: it holds memory, computes, and can show that it lost nothing.
  *
- *   work [-m MiB] [-t threads] [-s steps] [-p port] [-g grpc-port] [-f proof-file]
+ *   work [-m MiB] [-l effort] [-t threads] [-s steps] [-p port] [-g grpc-port] [-f proof-file]
  *
+ * Loading each MiB takes as long as -l steps, as parsing would.
  * It ends after -s steps or when asked to, and prints "done STEPS CHECKSUM". On SIGTERM it
  * creates the proof file and exits. Every HTTP request gets its progress as JSON, and:
  *
@@ -36,7 +37,7 @@ struct block {
 static struct block held;
 static atomic_long steps, threads, burst_mib, bursts, load_us = -1;
 static atomic_bool finishing;
-static long last_step;
+static long last_step, load_steps_per_mib;
 static const char *proof_path;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -60,14 +61,20 @@ static void announce(void) {
         pthread_mutex_unlock(&lock);                             \
     } while (0)
 
+static void compute(long step_count) {
+    for (volatile int i = 0; i < step_count * SPINS_PER_STEP; i++) {}
+}
+
 static struct block fill(long mib) {
     struct block block = {.pages = mib * PAGES_PER_MIB};
     block.page = mmap(NULL, mib << 20, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (block.page == MAP_FAILED) abort();
     uint64_t n = 0;
-    for (size_t page = 0; page < block.pages; page++)
+    for (size_t page = 0; page < block.pages; page++) {
+        if (page % PAGES_PER_MIB == 0) compute(load_steps_per_mib);
         for (int word = 0; word < NOISE_WORDS; word++) block.page[page][word] = ++n * NOISE;
+    }
     return block;
 }
 
@@ -87,7 +94,7 @@ static void *spin(void *rank) {
             AWAIT((long)rank < threads || finishing);
             continue;
         }
-        for (volatile int i = 0; i < SPINS_PER_STEP; i++) {}
+        compute(1);
         long step = ++steps;
         __atomic_fetch_add(&held.page[step % held.pages][PAGE_WORDS - 1], 1, __ATOMIC_RELAXED);
         if (step == last_step) {
@@ -128,8 +135,9 @@ int main(int argc, char **argv) {
     long mib = 1;
     struct http_server http = {.port = 8080, .answer = answer, .answered = announce};
     pthread_t server, spinners[MAX_THREADS];
-    for (int option; (option = getopt(argc, argv, "m:t:s:p:g:f:")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "m:l:t:s:p:g:f:")) != -1;) switch (option) {
         case 'm': mib = atol(optarg); break;
+        case 'l': load_steps_per_mib = atol(optarg); break;
         case 't': threads = atol(optarg); break;
         case 's': last_step = atol(optarg); break;
         case 'p': http.port = atoi(optarg); break;
