@@ -66,7 +66,7 @@ def test_at_rest_only_the_heartbeat_is_written(rig, monkeypatch):
     rig.start()
     rig.wait_for_status("K3sRestartLoop", "False")
     rig.wait_for_status("SwapNearlyFull", "False")
-    wait_for(lambda: "SwapNearlyFull" in rig.health._memory_file.read_text())
+    wait_for(lambda: "SwapNearlyFull" in (rig.root / "health.json").read_text())
     rig.settle()
     written, saved = rig.api.writes.count(f"{NODE}/status"), (rig.root / "health.json").stat()
 
