@@ -50,7 +50,7 @@ def sync():
         image.byte_compile(RUN / "debian", packages)
         guest.run(f"rm -rf {GUEST_PACKAGES}/k3sprio")
         guest.put_tree(root, "/")
-    guest.run("systemctl daemon-reload")
+    guest.run("sync && systemctl daemon-reload")  # or a power cut would leave the files empty
     synced.write_text(digest)
 
 
