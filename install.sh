@@ -135,7 +135,7 @@ clean_up() {
 }
 
 case ${1:-} in -h | --help) usage && exit ;; esac
-candidates="python3 python3.14 python3.13 python3.12 python3.11 python3.10"
+candidates="python3 python3.15 python3.14 python3.13 python3.12 python3.11 python3.10"
 [ -z "${PYTHON:-}" ] || candidates=
 find_python
 scratch=$(mktemp -d) pip_wheel='' unused='' in_opt=''

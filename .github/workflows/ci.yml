@@ -21,7 +21,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
-        python: ["3.10", "3.13"]
+        python: ["3.10", "3.15"]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -100,7 +100,7 @@ def _wal_files(path: Path) -> list[Path]:
 
 def _connect(path: Path, option: str) -> Database:
     uri = f"{path.absolute().as_uri()}?{option}"
-    connection = sqlite3.connect(uri, BUSY_TIMEOUT_S, uri=True)
+    connection = sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, uri=True)
     try:
         connection.execute("PRAGMA user_version")  # SQLite opens the file at the first statement
     except BaseException:
