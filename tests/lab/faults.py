@@ -79,6 +79,8 @@ def api_server_is_away_for_long(stage):
     holds(lambda: lab.service.status(), LONG_OUTAGE_S, "the service answers", poll_s=5)
     lab.start_api_server()
     lab.wait_ready()
+    # The kubelet's own watch has backed off by now, and starts or stops nothing until it is back.
+    stage.ns.submit(pods.pod(stage.new_name("plain"))).wait_running(2 * LONG_OUTAGE_S).delete()
     yield
 
 
