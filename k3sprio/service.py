@@ -79,6 +79,7 @@ class Service:
         self._failed_probes: deque[str] = deque(maxlen=1000)
         self._troubles: dict[str, str] = {}
         self._notices: tuple[str, ...] = ()
+        self._api_trouble = ""
         self._crashed = False
         self._reloading = threading.Lock()
 
@@ -215,9 +216,12 @@ class Service:
 
     def _fresh_notices(self) -> tuple[str, ...]:
         """Each is logged once, as it appears, but for the one that every start has."""
+        before, self._api_trouble = self._api_trouble, self._view.trouble
+        if before not in ("", NO_ANSWER_YET) and not self._api_trouble:
+            log.info("The cluster is being watched again")
         own = (
             "This is a dry run: nothing is changed." if self._dry_run else "",
-            self._view.trouble,
+            self._api_trouble,
             self._registration.trouble if self._registration else "",
             *list(self._troubles.values()),
             *self._features.fallbacks(),

@@ -127,6 +127,7 @@ def test_restraints_keep_working_while_the_api_server_is_down(lab, ns, held):
     lab.start_api_server()
     lab.service.wait_for_webhook()
     wait_paused(ns.start(pods.batch("newcomer", annotations=PAUSE)))
+    wait_for(lambda: "being watched again" in lab.service.journal(), REACTION_S, "the all-clear")
     assert lab.service.pid() == pid
 
 
