@@ -19,11 +19,11 @@ from k3sprio.host.systemd import Systemd
 from k3sprio.host.waker import Waker
 from k3sprio.model.config import Config
 from k3sprio.model.journal import Entry, Subject, Verb
-from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.plans import NEVER_S, Action, Decision, Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, Phase, Role
 
-_CHECK_ALL_EVERY_S = 30  # for stray freezes among the pods that we otherwise leave alone
+_CHECK_ALL_EVERY_S = 30  # for stray freezes in the cgroups that we otherwise leave alone
 
 
 class Enforcer:
@@ -44,7 +44,7 @@ class Enforcer:
         self._prefetcher = Prefetcher()
         self._oom_scores = OomScores()
         self._wakers: dict[tuple[str, frozenset[Cgroup]], Waker] = {}
-        self._checked_all_s = 0.0
+        self._checked_all_s = NEVER_S
 
     @property
     def trouble(self) -> str:
@@ -52,13 +52,10 @@ class Enforcer:
 
     def enforce(self, plan: Plan, config: Config) -> None:
         alive = [d for d in plan.decisions.values() if d.workload.phase is not Phase.FINISHED]
-        if check_all := time.monotonic() - self._checked_all_s >= _CHECK_ALL_EVERY_S:
-            self._checked_all_s = time.monotonic()
         placements = [
             Placed(decision, cgroup, container_cgroups(decision.workload, cgroup))
             for decision in alive
-            if (check_all or _concerns_us(decision))
-            and (cgroup := cgroup_of(decision.workload, self._root))
+            if _concerns_us(decision) and (cgroup := cgroup_of(decision.workload, self._root))
         ]
 
         wanted = settings.protection(placements, self._root)
@@ -76,7 +73,8 @@ class Enforcer:
         )
 
         for placed in placements:
-            self._thaw_strays(placed)
+            self._thaw_strays(placed.decision, (placed.cgroup, *placed.containers.values()))
+        self._check_all_when_due(alive)
         self._oom_scores.adjust(
             {
                 container: placed.decision.treatment.role
@@ -159,11 +157,19 @@ class Enforcer:
             lambda: self._probe_failed(workload.uid),
         )
 
-    def _thaw_strays(self, placed: Placed) -> None:
-        workload, role = placed.decision.workload, placed.decision.treatment.role
+    def _check_all_when_due(self, decisions: list[Decision]) -> None:
+        if time.monotonic() - self._checked_all_s < _CHECK_ALL_EVERY_S:
+            return
+        self._checked_all_s = time.monotonic()
+        for decision in decisions:
+            if cgroup := cgroup_of(decision.workload, self._root):
+                self._thaw_strays(decision, (cgroup, *cgroup.children()))
+
+    def _thaw_strays(self, decision: Decision, cgroups: Sequence[Cgroup]) -> None:
+        workload, role = decision.workload, decision.treatment.role
         if workload.kind is not Kind.POD:
             return  # systemctl freeze is a unit's owner's to use
-        knobs = (Knob(each, FREEZE) for each in (placed.cgroup, *placed.cgroup.children()))
+        knobs = (Knob(each, FREEZE) for each in cgroups)
         if strays := [knob for knob in knobs if knob.read() == "1" and not self._knobs.holds(knob)]:
             for knob in strays:
                 with suppress(OSError):

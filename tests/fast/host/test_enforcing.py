@@ -142,6 +142,25 @@ def test_a_stray_freeze_is_undone_and_recorded(box, root):
     assert [entry.reason for entry in box.entries] == ["found-frozen"]
 
 
+def test_a_batch_container_is_checked_for_strays_at_every_look(box, root):
+    _, container = place(job := batch("job"), root)
+    box.enforce(job)
+    container.write("cgroup.freeze", "1")
+    box.enforce(job)
+    assert container.read("cgroup.freeze") == "0"
+
+
+def test_a_normal_pod_is_checked_for_strays_now_and_then(box, root, monkeypatch):
+    _, container = place(plain := pod("plain"), root)
+    box.enforce(plain)
+    container.write("cgroup.freeze", "1")
+    box.enforce(plain)
+    assert container.read("cgroup.freeze") == "1"
+    monkeypatch.setattr("k3sprio.host.enforcer._CHECK_ALL_EVERY_S", 0)
+    box.enforce(plain)
+    assert container.read("cgroup.freeze") == "0"
+
+
 def test_a_probed_pod_keeps_enough_weight_to_answer(box, root):
     cgroup, _ = place(probed := batch("probed", liveness=Probe(8080)), root)
     cgroup.write("cpu.weight", "1")
