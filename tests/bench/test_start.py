@@ -1,5 +1,7 @@
 """How soon a priority pod starts beside running batch work, and what the service costs."""
 
+import time
+
 import pytest
 
 from tests.bench.measuring import ROUNDS, Samples, timed_start
@@ -8,6 +10,10 @@ from tests.lab.harness.pods import worker
 from tests.lab.scenarios import MOST_OF_THE_NODE, OVER_HALF_OF_RAM_MIB, wait_free
 
 STARTS_PER_ROUND = 3
+# The kubelet sees containers start and end only this often. A start that came straight after an
+# end would always meet the same point of that period, so the starts are spread over it.
+RELIST_S = 1
+DELAYS_S = [RELIST_S * n / (ROUNDS * STARTS_PER_ROUND) for n in range(ROUNDS * STARTS_PER_ROUND)]
 
 
 @pytest.fixture(scope="module")
@@ -17,21 +23,23 @@ def measured(lab):
     lab.swap_on()
     ns = lab.namespace()
 
-    def start_one():
+    def start_one(delay_s=0):
+        time.sleep(delay_s)
         urgent, took_s = timed_start(ns, pods.priority("urgent", worker(requests=MOST_OF_THE_NODE)))
         urgent.delete()
         urgent.wait_gone()
         return took_s
 
     start_one()  # The emulator translates code on its first run.
-    for _ in range(ROUNDS):
-        starts["idle box"] += [start_one() for _ in range(STARTS_PER_ROUND)]
+    for number in range(ROUNDS):
+        delays_s = DELAYS_S[number::ROUNDS]
+        starts["idle box"] += map(start_one, delays_s)
 
         lab.service.start()
         spinning = worker(mib=OVER_HALF_OF_RAM_MIB, threads=2, requests=MOST_OF_THE_NODE)
         batch = ns.submit(pods.batch("batch", spinning)).wait_loaded()
-        for _ in range(STARTS_PER_ROUND):
-            starts["k3sprio"].append(start_one())
+        for delay_s in delays_s:
+            starts["k3sprio"].append(start_one(delay_s))
             wait_free(batch)
         kib = lab.run(f"grep VmRSS /proc/{lab.service.pid()}/status").split()[1]
         resident["k3sprio"].append(int(kib) / 1024)
