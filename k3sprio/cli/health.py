@@ -31,7 +31,7 @@ def check(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="Monitors, ConfigMaps, folders, a k3sprio config or a Draino manifest. "
             "Without any, what the service would load.",
         ),
@@ -153,7 +153,7 @@ def clear(
 )
 def import_draino(
     arguments: Annotated[
-        list[str], typer.Argument(metavar="-- ARGS...", help="Draino's flags and conditions.")
+        list[str], typer.Argument(metavar="-- ARGS", help="Draino's flags and conditions.")
     ],
     as_json: JsonFlag = False,
 ) -> None:

@@ -33,7 +33,7 @@ def _size(text: str) -> int:
 def plan(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Saved kubectl output, and manifests. - is stdin."),
+        typer.Argument(metavar="FILE", help="Saved kubectl output, and manifests. - is stdin."),
     ],
     config: ConfigOption = None,
     swap: Annotated[

@@ -18,7 +18,7 @@ commands = typer.Typer()
     epilog="Examples:\n\nsudo k3sprio prioritize -- ffmpeg -i in.mov out.mp4"
     "\n\nsudo k3sprio prioritize -- runuser -u alice -- make -j4",
 )
-def prioritize(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
+def prioritize(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")]) -> None:
     """Run a command as priority work. Its input, output and exit status are its own."""
     from k3sprio.control.client import Client
     from k3sprio.control.protocol import ServiceDownError
