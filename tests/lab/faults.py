@@ -66,9 +66,15 @@ def containerd_restarts(stage):
     yield
 
 
+def _let_the_kubelet_catch_up(stage):
+    """Its own watch backs off with each outage, and it starts or stops nothing until it is back."""
+    stage.ns.submit(pods.pod(stage.new_name("plain"))).wait_running(2 * LONG_OUTAGE_S).delete()
+
+
 @fault(6)
 def api_server_restarts(stage):
     stage.lab.restart_api_server()
+    _let_the_kubelet_catch_up(stage)
     yield
 
 
@@ -79,8 +85,7 @@ def api_server_is_away_for_long(stage):
     holds(lambda: lab.service.status(), LONG_OUTAGE_S, "the service answers", poll_s=5)
     lab.start_api_server()
     lab.wait_ready()
-    # The kubelet's own watch has backed off by now, and starts or stops nothing until it is back.
-    stage.ns.submit(pods.pod(stage.new_name("plain"))).wait_running(2 * LONG_OUTAGE_S).delete()
+    _let_the_kubelet_catch_up(stage)
     yield
 
 
