@@ -81,7 +81,7 @@ class Stage:
         lab = self.lab
         wait_for(lambda: lab.service.status()["sections"]["service"]["api_connected"], 90, "it")
         if self.urgent:
-            self.urgent.wait_running()
+            self.urgent.wait_ready()  # It can be Running while a start that was cut off is retried.
             assert self.urgent.cgroup("../memory.swap.current") == "0"
             wait_for(self.paused.is_frozen, REACTION_S, "the pause")
             wait_for(self.throttled.cpu_cap, REACTION_S, "the throttle")

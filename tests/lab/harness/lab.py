@@ -183,7 +183,7 @@ class Lab:
         plain_name = re.sub(r"[^\w.-]+", "_", name)
         folder = HOME / "logs" / f"{time.strftime('%m%d-%H%M%S')}-{plain_name}"
         folder.mkdir(parents=True, exist_ok=True)
-        journal = f"journalctl --no-pager -o short-precise -n 3000 {service.since_clean()}"
+        journal = f"journalctl --no-pager -o short-precise {service.since_clean()} | tail -3000"
         files = "cgroup.freeze,cpu.max,cpu.weight,memory.current,memory.swap.{current,max}"
 
         def on_box(command):
