@@ -15,9 +15,9 @@ SSH = (
     *("-oConnectTimeout=20", "-oServerAliveInterval=5", "-oServerAliveCountMax=24"),
     f"root@{NODE_ADDRESS}",
 )
-# The last three only spare the emulator work.
 KERNEL_ARGS = (
-    "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps init_on_alloc=0"
+    "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 systemd.wants=labquota.slice "
+    "mitigations=off norandmaps init_on_alloc=0"  # These only spare the emulator work.
 )
 
 
