@@ -2,6 +2,7 @@
 
 import grp
 import os
+import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -14,6 +15,7 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.model.names import GROUP, HISTORY_FILE
 
 BUSY_TIMEOUT_S = 2
+LEAST_FREE_BYTES = 1 << 20
 
 
 class NewerFormatError(K3sprioError):
@@ -37,9 +39,20 @@ def is_damage(error: Exception) -> bool:
     )
 
 
+def is_disk_full(path: Path) -> bool:
+    """SQLite maps the WAL's index, and a page that the disk cannot back is a SIGBUS, not an error.
+
+    It guards against that only where blocks are 4 KiB and are written in place, so not on btrfs.
+    """
+    try:
+        return shutil.disk_usage(path.parent).free < LEAST_FREE_BYTES
+    except OSError:
+        return False
+
+
 def open_for_reading(path: Path) -> Database:
     try:
-        db = _connect(path, "mode=ro")
+        db = _connect(path, _option_for_reading(path))
     except sqlite3.OperationalError:
         # Only who may write to the directory can create the files of a WAL. Without a WAL there
         # is no writer, and the main file is complete.
@@ -96,6 +109,13 @@ def set_aside(path: Path) -> Path:
 
 def _wal_files(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in ("-wal", "-shm")]
+
+
+def _option_for_reading(path: Path) -> str:
+    if not is_disk_full(path):
+        return "mode=ro"
+    # Even a reader writes to the WAL's index, unless it is told not to.
+    return "mode=ro&readonly_shm=1" if _wal_files(path)[0].exists() else "immutable=1"
 
 
 def _connect(path: Path, option: str) -> Database:

@@ -90,10 +90,13 @@ class HistoryRecorder:
                     self._changed.notify_all()
                     idle_s = self._prune_due_s - time.monotonic()
                     self._changed.wait_for(lambda: self._busy or self._closing, idle_s)
-        if self._db:
+        if self._db and not database.is_disk_full(self._path):
             database.close_writer(self._db, self._path)
 
     def _attempt(self) -> bool:
+        if database.is_disk_full(self._path):  # even closing would write, so the file stays open
+            self._report(f"{self._path}: the disk is full")
+            return False
         try:
             try:
                 self._work()
@@ -111,15 +114,18 @@ class HistoryRecorder:
         except Exception as error:  # whatever it is, the thread must live to try again
             self._disconnect()
             place = "" if str(self._path) in str(error) else f"{self._path}: "
-            trouble = f"History is not being recorded: {place}{error}"
-            if not self._trouble:
-                log.error("%s", trouble)
-            self._trouble = trouble
+            self._report(f"{place}{error}")
             return False
         if self._trouble:
             log.info("History is being recorded again")
         self._trouble = ""
         return True
+
+    def _report(self, cause: str) -> None:
+        trouble = f"History is not being recorded: {cause}"
+        if not self._trouble:
+            log.error("%s", trouble)
+        self._trouble = trouble
 
     def _work(self) -> None:
         db = self._connection()

@@ -136,6 +136,23 @@ def test_the_promises_hold(stage, fault):
         stage.assert_promises()
 
 
+def test_it_starts_on_a_disk_with_room_for_only_part_of_the_wal_index(stage):
+    """Recovering the WAL touches all 32 KiB of its mapped index, which would be a SIGBUS."""
+    lab = stage.lab
+    wait_for(lambda: not any("History" in n for n in lab.service.status()["notices"]), 30, "it")
+    assert lab.service.history()
+    lab.run(
+        f"systemctl kill -s KILL k3sprio; systemctl stop k3sprio; cd {STATE} &&"
+        "test -s history.db-wal && : >history.db-shm && { cat /dev/zero >filler; sync;"
+        "cat /dev/zero >>filler; truncate -s -16K filler; sync; systemctl start k3sprio; }"
+    )
+    stage.service_pid = lab.service.pid()
+    stage.assert_promises()
+    assert any("the disk is full" in notice for notice in lab.service.status()["notices"])
+    assert lab.service.history()
+    lab.run(f"rm {STATE}/filler")
+
+
 def test_afterwards_the_box_is_put_back_and_batch_finishes(stage):
     stage.move_on()
     stage.assert_promises()

@@ -220,6 +220,20 @@ def test_a_full_disk_is_a_notice_and_loses_nothing_once_there_is_room(path, room
     assert not list(path.parent.glob("*corrupt*"))
 
 
+def test_on_a_nearly_full_disk_no_file_is_touched_and_all_can_be_read(path, start, monkeypatch):
+    written(path, STORY[:3])
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    with monkeypatch.context() as full:
+        full.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
+        recorder = start()
+        recorder.record(STORY[3:])
+        assert notice_of(recorder).endswith("the disk is full")
+        assert len(History(path).newest()) == 3
+        assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+    assert recorder.flush()
+    assert len(History(path).newest()) == len(STORY)
+
+
 def test_odd_entries_do_not_stop_the_writer(path, start):
     recorder = start()
     for odd in (
