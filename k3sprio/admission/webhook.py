@@ -18,12 +18,13 @@ from k3sprio.kube.pods import parse_pod
 from k3sprio.model.workloads import Json, Role
 from k3sprio.policy.roles import treatment_of
 from k3sprio.runtime.http import Handler, HttpServer
-from k3sprio.runtime.precedence import urgently
+from k3sprio.runtime.precedence import set_niceness, urgently
 
 log = logging.getLogger(__name__)
 
 MAX_REVIEW_BYTES = http2.MAX_BODY_BYTES
 _MOST_LARGE_REVIEWS = 8
+_NICENESS = -20  # each pod of a burst also makes work for the watch, the loop and the history
 _NO_REVIEW = "Not an AdmissionReview"
 # When the review that this thread is answering arrived, on the monotonic clock.
 ARRIVED_S: ContextVar[float] = ContextVar("arrived_s")
@@ -70,6 +71,7 @@ class WebhookServer(HttpServer):
         self.large_reviews = threading.Semaphore(_MOST_LARGE_REVIEWS)  # bounds the memory
 
     def handle_request(self) -> None:
+        set_niceness(_NICENESS)
         with urgently():  # the API server waits only 10 s for a handshake
             super().handle_request()
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from k3sprio.model.quantities import MIB, bytes_quantity, cpu_quantity, parse_quantity
@@ -79,8 +80,13 @@ def _threshold(value: Any) -> int:
 def resources_of(quantities: Mapping[str, Any] | None) -> Resources:
     if not quantities:
         return NOTHING
-    cpu, memory = (parse_quantity(quantities.get(resource.value) or 0) for resource in Resource)
-    return Resources(min(math.ceil(cpu * 1000), _MOST), min(math.ceil(memory), _MOST))
+    return _resources(str(quantities.get("cpu") or 0), str(quantities.get("memory") or 0))
+
+
+@lru_cache(maxsize=256)  # exact arithmetic is slow, and a node's pods repeat a few amounts
+def _resources(cpu: str, memory: str) -> Resources:
+    cpu_millis, memory_bytes = parse_quantity(cpu) * 1000, parse_quantity(memory)
+    return Resources(min(math.ceil(cpu_millis), _MOST), min(math.ceil(memory_bytes), _MOST))
 
 
 def counts_of(quantities: Mapping[str, Any] | None) -> dict[str, int]:

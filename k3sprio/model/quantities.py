@@ -6,7 +6,6 @@
 import math
 import re
 from fractions import Fraction
-from functools import lru_cache
 
 from k3sprio.model.errors import quoted
 
@@ -43,11 +42,7 @@ def parse_quantity(text: object) -> Fraction:
     match = _QUANTITY.fullmatch(str(text).strip())
     if not match or (match[3] or "") not in _SUFFIXES:
         raise ValueError(f"{quoted(text)} is not a quantity. Write it like 500m, 2, 512Mi or 4Gi")
-    return _scaled(*match.groups())
-
-
-@lru_cache(maxsize=256)  # exact arithmetic is slow, and a node's pods repeat a few amounts
-def _scaled(number: str, exponent: str | None, suffix: str) -> Fraction:
+    number, exponent, suffix = match.groups()
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix])
 
 

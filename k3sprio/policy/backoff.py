@@ -40,7 +40,7 @@ def is_returning(
     """Whether its memory is still on the way back from swap. By default, as of the last plan."""
     pool, swap = hold or case.track, guard or case.track
     freed_s = max(pool.memory_spell.since_s, swap.guard_spell.since_s)
-    progresses = now_s - case.track.swap_in.at_s < _PROGRESS_WITHIN_S
+    progresses = not lasted(case.track.swap_in.at_s, now_s, _PROGRESS_WITHIN_S)
     return not (pool.memory_hold or swap.guard) and (now_s - freed_s < moving_s(case) or progresses)
 
 

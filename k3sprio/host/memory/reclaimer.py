@@ -1,13 +1,11 @@
 """Pushing memory to swap. The kernel does the work in the writer's time, so this has a worker."""
 
-import os
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
 
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.cgroup.writer import reclaim, reclaim_through_memory_high
 from k3sprio.model.quantities import MIB
+from k3sprio.runtime.precedence import set_niceness
 from k3sprio.runtime.worker import Worker
 
 _STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
@@ -16,8 +14,7 @@ _NICENESS = 10
 
 def give_way_to_other_threads() -> None:
     """Moving memory takes a whole CPU, and the loop and the wakers must not wait for it."""
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
+    set_niceness(_NICENESS)
 
 
 class Reclaimer:

@@ -1,6 +1,9 @@
 """The webhook as the service runs it: in a burst, and when a part of it fails."""
 
+import json
+import os
 import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +19,9 @@ from k3sprio.model import names
 from k3sprio.model.quantities import GIB
 from tests.fast.cluster.manifests import deployed, namespace, pod, running, thing
 from tests.fast.cluster.server import wait_for
+from tests.fast.cluster.test_http2 import Client
 from tests.fast.cluster.test_registration import BATCH_CLASS, WEBHOOK
-from tests.fast.cluster.test_webhook import Caller
+from tests.fast.cluster.test_webhook import Caller, review
 from tests.fast.cluster.test_writes import planned
 
 POD = pod(role="batch", owner="Job/wide")
@@ -62,6 +66,30 @@ def test_300_pods_at_once_are_all_queued_and_share_their_lookups(server, hook, c
             together.set()
         assert sum(parse_pod(each).gated for each in admitted) == 300
     assert sum(request.path == QUOTAS for request in server.requests) < 30
+
+
+def test_pods_of_many_owners_that_wait_on_one_connection_share_their_lookups(
+    server, hook, port, tmp_path, monkeypatch
+):
+    together, mutate = threading.Event(), webhook.mutate
+    monkeypatch.setattr(webhook, "mutate", lambda *given: together.wait() and mutate(*given))
+    hook.start()
+    client = Client(port, certificate.load_or_create(tmp_path / "webhook.pem")[1])
+    with client.link:
+        streams = [client.send(review(pod(role="batch", owner=f"Job/j{n}"))) for n in range(30)]
+        together.set()
+        assert all("patch" in json.loads(client.reply(each))["response"] for each in streams)
+    assert sum(request.path == QUOTAS for request in server.requests) < 10
+
+
+@pytest.mark.skipif(
+    subprocess.getoutput("nice -n -40 nice") != "-20", reason="it needs CAP_SYS_NICE"
+)
+def test_reviews_come_before_the_other_threads_of_the_service(caller, monkeypatch):
+    seen, own = [], os.nice(0)
+    monkeypatch.setattr(webhook, "mutate", lambda *_: seen.append(os.nice(0)))
+    caller.admit(POD)
+    assert (seen, os.nice(0)) == ([-20], own)
 
 
 @pytest.mark.parametrize(

@@ -66,9 +66,10 @@ class Lab:
         machine.start_controllers()
         urgent = {"metadata": {"name": pods.URGENT_CLASS}, "value": 1000}
         api.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"} | urgent)
-        self._wait_for_shell()
         if wait_for_node:
             self.wait_ready()
+        else:
+            self._wait_for_shell()
         Namespace("default").with_account()
 
     def _protect_memory(self):
