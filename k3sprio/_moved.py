@@ -13,19 +13,20 @@ from typing import Any
 
 # By (old package, new package): the modules that moved, as `name` or as `old>new`.
 _MODULES = {
+    ("cli", "cli"): "targets>options",
     ("cli.text", "render"): "history",
     ("cluster", "admission"): "webhook registration certificate selectors adoption lookups gates",
     ("cluster", "kube"): (
         "api>client watch>informer errands>workqueue pods context view events eviction "
         "stamps>timestamps"
     ),
-    ("cluster", "node"): "writer>cluster_writer",
+    ("cluster", "node"): "writer>backend",
     ("cluster", "simulate"): "dumps objects templates placement forecast",
     ("control", "control"): "peers>server",
     ("control", "render"): "text>status tables",
     ("control", "runtime"): "listener",
-    ("demo", "demo"): "box>backend",
-    ("engine", "engine"): "chronicle>transitions memo>checkpoint orders>commands ports>loop",
+    ("demo", "demo"): "box>backend scratch>stage sieve>story",
+    ("engine", "engine"): "chronicle>transitions memo>loop orders>commands ports>loop",
     ("engine", "runtime"): "logbook>log",
     ("files", "config"): "settings>loading schema>json_schema",
     ("health", "health.config"): (
@@ -36,12 +37,11 @@ _MODULES = {
         "logs records>matching matching plugins runners sensors conditions replay "
         "board>findings memo>findings"
     ),
-    ("health", "health.remedies"): (
-        "remedies>decisions cordoner drainer evictions>drainer leftovers>cleanup"
-    ),
+    ("health", "health.remedies"): "remedies>decisions cordoner drainer evictions>drainer",
     ("health", "kube"): "nodes",
     ("health", "render"): "text>health",
     ("health", "runtime"): "workers>worker",
+    ("health", "setup.install"): "leftovers>teardown",
     ("host", "host"): "scopes>systemd",
     ("host", "host.cgroup"): "cgroups>tree knobs>writer release settings>restraints",
     ("host", "host.memory"): "grants reclaimer prefetcher oom swap",

@@ -23,7 +23,7 @@ from k3sprio.host.cgroup.release import release_restraints
 from k3sprio.host.cgroup.tree import ROOT, Cgroup
 from k3sprio.host.features import require_cgroup_v2
 from k3sprio.host.lock import require_root, take_lock
-from k3sprio.host.memory.mlock import lock_in_memory
+from k3sprio.host.syscalls import lock_in_memory
 from k3sprio.kube.client import Api
 from k3sprio.kube.events import EventRecorder
 from k3sprio.model import names

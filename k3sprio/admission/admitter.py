@@ -1,26 +1,30 @@
 """The webhook as the service runs it: its listener, its registration, and how it is doing."""
 
+import logging
 import ssl
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from k3sprio.admission import certificate, webhook
-from k3sprio.admission.coalescing import CoalescingReader
-from k3sprio.admission.misses import Misses
+from k3sprio.admission.lookups import CoalescingReader
 from k3sprio.admission.patches import Patch
 from k3sprio.admission.registration import TIMEOUT_S, Registration, webhook_configuration
 from k3sprio.config.settings import Config
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
-from k3sprio.model.plans import Plan
-from k3sprio.model.workloads import Json
+from k3sprio.model.plans import Decision, Plan
+from k3sprio.model.workloads import Json, Kind, Phase, Role
+from k3sprio.policy.roles import SYSTEM_NAMESPACE
 
 _CERTIFICATE = "webhook.pem"
 _RESTART_FOR_PORT = "webhook.port has changed. To apply it, run: sudo systemctl restart k3sprio"
 _NOT_QUEUED = "so new batch pods are not queued"
+log = logging.getLogger(__name__)
+
+_NAMED = 3
 
 
 class Admitter:
@@ -122,3 +126,44 @@ def _identity() -> tuple[ssl.SSLContext, bytes]:
         return certificate.load_or_create(names.STATE_DIR / _CERTIFICATE)
     except OSError:  # the disk is full, or read-only
         return certificate.load_or_create(names.RUN_DIR / _CERTIFICATE)
+
+
+class Misses:
+    """Batch pods that were created without the webhook. The API server tells nobody of them."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.notice = ""
+        self._known: set[str] = set()
+        self._unadopted: list[str] = []
+
+    def note(self, plan: Plan) -> None:
+        """A pod is judged at first sight: one that is made batch later has missed nothing."""
+        pods = plan.decisions
+        new = [uid for uid in pods if uid not in self._known and _lacks_admission(pods[uid])]
+        self._known = set(pods)
+        self.count += len(new)
+        if new:
+            log.warning("%s", _tell([pods[uid] for uid in new]))
+        self._unadopted = [
+            uid for uid in (*self._unadopted, *new) if uid in pods and _lacks_admission(pods[uid])
+        ]
+        self.notice = _tell([pods[uid] for uid in self._unadopted]) if self._unadopted else ""
+
+
+def _lacks_admission(decision: Decision) -> bool:
+    pod = decision.workload
+    sent = pod.kind is Kind.POD and not pod.static and pod.namespace != SYSTEM_NAMESPACE
+    batch = decision.treatment.role is Role.BATCH
+    return sent and batch and not pod.has_ledger and pod.phase is not Phase.FINISHED
+
+
+def _tell(missed: Sequence[Decision]) -> str:
+    titles = ", ".join(each.workload.title for each in missed[:_NAMED])
+    more = f" and {len(missed) - _NAMED} more" if len(missed) > _NAMED else ""
+    pods = "1 batch pod" if len(missed) == 1 else f"{len(missed)} batch pods"
+    return (
+        f"{pods} missed the webhook and skipped the queue: {titles}{more}. The service was not "
+        "running, or did not answer in time. Requests are lowered once a pod runs, where they "
+        "can be; recreate a pod to queue it."
+    )

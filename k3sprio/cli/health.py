@@ -8,8 +8,8 @@ from typing import Annotated, cast
 
 import typer
 
+from k3sprio.cli.options import complete_condition
 from k3sprio.cli.output import JsonFlag, print_answer, print_json, print_text
-from k3sprio.cli.targets import complete_condition
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.model.printing import printable

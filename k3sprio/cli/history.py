@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from k3sprio.cli.options import parser_of
+from k3sprio.cli.options import NamespaceOption, complete_pod, parser_of
 from k3sprio.cli.output import JsonFlag, print_json, print_lines
-from k3sprio.cli.targets import NamespaceOption, complete_pod
 from k3sprio.model.errors import did_you_mean, quoted
 
 if TYPE_CHECKING:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from k3sprio.cli.options import parser_of
+from k3sprio.cli.options import NamespaceOption, PodArgument, parser_of, target_of
 from k3sprio.cli.output import JsonFlag, print_answer
-from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
 from k3sprio.model.quantities import parse_duration_s
 
 commands = typer.Typer()

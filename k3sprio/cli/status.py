@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from k3sprio.cli.options import NamespaceOption, PodArgument, target_of
 from k3sprio.cli.output import JsonFlag, print_error, print_json, print_lines
-from k3sprio.cli.targets import NamespaceOption, PodArgument, target_of
 from k3sprio.model.errors import K3sprioError
 
 commands = typer.Typer()

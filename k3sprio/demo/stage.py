@@ -1,5 +1,7 @@
 """The real engine and history, wired to local processes in a temporary directory."""
 
+import os
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,9 +11,9 @@ from pathlib import Path
 from k3sprio.config.settings import Config
 from k3sprio.control.client import Client
 from k3sprio.control.server import ControlServer
+from k3sprio.demo import janitor
 from k3sprio.demo.backend import RATE_WINDOW_S, ProcessBackend
 from k3sprio.demo.jobs import Job
-from k3sprio.demo.scratch import scratch_directory
 from k3sprio.engine.commands import Command
 from k3sprio.engine.loop import Engine
 from k3sprio.history.reader import History
@@ -79,3 +81,21 @@ def open_stage() -> Iterator[Stage]:
         raise K3sprioError("The demo needs Linux, as k3sprio does. Try it in a VM or a container")
     with scratch_directory() as directory, ExitStack() as stack:
         yield Stage(directory, stack)
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """It is removed even if this process is killed."""
+    # In a session of its own, a signal to our whole process group does not reach it.
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", janitor.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as child:
+        assert child.stdout
+        answer = os.fsdecode(child.stdout.readline().rstrip(b"\n"))
+        if not Path(answer).is_absolute():
+            raise K3sprioError(f"The demo needs a temporary directory: {answer}. Set TMPDIR")
+        yield Path(answer)

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from math import isqrt
 
 import psutil
 
-from k3sprio.demo import sieve
 from k3sprio.demo.backend import CAPACITY
 from k3sprio.demo.jobs import Job
 from k3sprio.demo.results import BatchResult, Results, Speed
@@ -192,7 +192,7 @@ def _result(timer: _PauseTimer) -> BatchResult:
         job.numbers.start,
         job.numbers.stop,
         job.answer(),
-        sieve.count_primes(job.numbers),
+        count_primes(job.numbers),
         round(timer.longest_s, 1),
         timer.at_percent,
     )
@@ -201,3 +201,15 @@ def _result(timer: _PauseTimer) -> BatchResult:
 def _calmest_cpu() -> int:
     busy = dict(enumerate(psutil.cpu_percent(0.1, percpu=True)))
     return min(os.sched_getaffinity(0), key=lambda cpu: busy.get(cpu, 0))
+
+
+def count_primes(numbers: range) -> int:
+    """With a sieve, which shares nothing with the worker whose answer it checks."""
+    start, stop = max(2, numbers.start), numbers.stop
+    if start >= stop:
+        return 0
+    maybe_prime = bytearray([1]) * (stop - start)
+    for factor in range(2, isqrt(stop) + 1):
+        first = max(factor * factor, start + -start % factor)
+        maybe_prime[first - start :: factor] = bytes(len(range(first, stop, factor)))
+    return maybe_prime.count(1)

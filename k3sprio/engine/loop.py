@@ -1,34 +1,59 @@
 """The reconcile loop: observe, plan, enforce, record. Every other thread only wakes it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from k3sprio import __version__
 from k3sprio.config.settings import Config
-from k3sprio.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from k3sprio.engine.commands import Command, find_workload, obey
 from k3sprio.engine.describe import describe, describe_workload
 from k3sprio.engine.transitions import Transitions
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import Decision, Plan, State, SwapWatch
+from k3sprio.model.plans import NEVER_S, Decision, Plan, State, SwapWatch
 from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import EVERYTHING, Observation, Snapshot
+from k3sprio.model.snapshots import EVERYTHING, Observation, Override, Snapshot
 from k3sprio.model.status import Status, WorkloadStatus
+from k3sprio.model.workloads import Json
 from k3sprio.policy.planner import plan
+from k3sprio.runtime import checkpoint
 from k3sprio.runtime.precedence import give_way
 
+_CONTENTS = "pauses by hand"
 _COMMAND_TIMEOUT_S = 10
 # Each new pod wakes the loop while the next ones wait for the webhook. So it gives way to them,
 # for this many times as long as its last reconcile took.
 _GIVE_WAY_FACTOR, _LONGEST_GIVE_WAY_S = 4, 3.0
 
 _Submission = tuple[Command, "Future[str]"]
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """What the loop keeps across a restart of the service, though not across a reboot."""
+
+    holds: Mapping[str, Override] = field(default_factory=dict)
+    day_started_s: float = NEVER_S
+    written_before_bytes: int = 0
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    return checkpoint.load(path, _parse, _CONTENTS) or Checkpoint()
+
+
+def write_checkpoint(path: Path, memo: Checkpoint) -> None:
+    checkpoint.save(path, memo, _CONTENTS)
+
+
+def _parse(stored: Json) -> Checkpoint:
+    holds = {uid: Override(**hold) for uid, hold in stored["holds"].items()}
+    return Checkpoint(holds, float(stored["day_started_s"]), int(stored["written_before_bytes"]))
 
 
 class Backend(Protocol):

@@ -1,13 +1,18 @@
-"""System calls that Python lacks, or that its portable builds do. Each raises OSError."""
+"""System calls that Python lacks, or that its portable builds do."""
 
 import ctypes
+import logging
 import mmap
 import os
+import resource
 from contextlib import ExitStack
 
 # The same numbers on every architecture.
 _PIDFD_OPEN, _PIDFD_GETFD, _PROCESS_MADVISE = 434, 438, 440
 _libc = ctypes.CDLL(None, use_errno=True)
+log = logging.getLogger(__name__)
+
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4  # the same on x86-64 and arm64
 
 
 def open_process(pid: int) -> int:
@@ -36,7 +41,20 @@ def will_need(pidfd: int, address: int, size_bytes: int) -> None:
 
 
 def _call(number: int, *arguments: int) -> int:
+    """Raises OSError."""
     result: int = _libc.syscall(*map(ctypes.c_long, (number, *arguments)))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def lock_in_memory() -> None:
+    """When memory is short, reading our code back would wait behind swap.
+
+    It locks only pages that are touched, of what is mapped now. The unit lifts the limit for it.
+    """
+    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] != resource.RLIM_INFINITY:
+        return
+    if _libc.mlockall(_MCL_CURRENT | _MCL_ONFAULT):
+        why = os.strerror(ctypes.get_errno())
+        log.warning("Cannot lock the service in RAM (%s), so it may be slow under pressure.", why)

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 from k3sprio.admission.gates import lift_gates
 from k3sprio.admission.registration import CLASSES, unregister
-from k3sprio.health.remedies.cleanup import remove_from_node
-from k3sprio.kube.client import Api, ApiError
+from k3sprio.health.publisher import conditions_patch
+from k3sprio.health.remedies.cordoner import cordon_patch
+from k3sprio.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
+from k3sprio.kube.nodes import LAST_DRAIN_ANNOTATION, NodeView, parse_node
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.setup import cluster
@@ -51,3 +53,21 @@ def forget(machine: Machine, record: Record) -> None:
         machine.succeeds("groupdel", names.GROUP)
     save_record(machine, None)
     remove_empty_folders(machine, record.made_folders)
+
+
+def remove_from_node(api: Api, node_name: str) -> list[str]:
+    """All that health has put there, once the service has stopped. Says what it did."""
+    node = parse_node(api.get(NodeView(node_name).path))
+    done = []
+    if node.cordon or node.cordon_unreadable or node.last_drain_at:
+        ours = node.cordon is not None and node.cordon.ours and not node.cordon.overridden
+        patch = cordon_patch(node, None, node.unschedulable and not ours)
+        patch["metadata"]["annotations"][LAST_DRAIN_ANNOTATION] = None
+        api.request("PATCH", node.path, patch, content_type=MERGE_PATCH)
+        if ours and node.unschedulable:
+            done.append(f"Uncordoned {node.name}")
+    if node.our_types:
+        patch = conditions_patch(node, {}, 0)
+        api.request("PATCH", f"{node.path}/status", patch, content_type=STRATEGIC_PATCH)
+        done.append(f"Removed the node conditions {', '.join(sorted(node.our_types))}")
+    return done

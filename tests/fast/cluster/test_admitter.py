@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from k3sprio.admission import admitter, certificate, coalescing, webhook
+from k3sprio.admission import admitter, certificate, lookups, webhook
 from k3sprio.admission.admitter import Admitter
 from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
@@ -100,14 +100,14 @@ def test_reviews_come_before_the_other_threads_of_the_service(caller, monkeypatc
 def test_a_quota_made_since_the_last_pod_counts_for_the_next(
     server, caller, monkeypatch, first, second, siblings_s
 ):
-    monkeypatch.setattr(coalescing, "_SIBLINGS_S", siblings_s)
+    monkeypatch.setattr(lookups, "_SIBLINGS_S", siblings_s)
     assert parse_pod(caller.admit(first)).requests.cpu_millis < 1000
     server.put(QUOTAS, thing("ResourceQuota", "q", "default", spec={"hard": {"cpu": "9"}}))
     assert parse_pod(caller.admit(second)).requests.cpu_millis == 1000
 
 
 def test_pods_that_a_job_makes_one_after_another_share_their_lookups(server, caller, monkeypatch):
-    monkeypatch.setattr(coalescing, "_SIBLINGS_S", 60)
+    monkeypatch.setattr(lookups, "_SIBLINGS_S", 60)
     assert all(parse_pod(caller.admit(POD)).gated for _ in range(10))
     assert sum(request.path == QUOTAS for request in server.requests) == 1
 

@@ -17,7 +17,7 @@ from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import GIB
 from k3sprio.model.workloads import Resources, Role
-from k3sprio.node.cluster_writer import ClusterWriter
+from k3sprio.node.backend import ClusterWriter
 from k3sprio.policy.planner import plan
 from tests.fast import builders
 from tests.fast.cluster.manifests import container, deployed, node, pod, running

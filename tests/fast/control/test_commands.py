@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from k3sprio.cli.targets import complete_condition, complete_pod
+from k3sprio.cli.options import complete_condition, complete_pod
 from k3sprio.history.records import Row
 from k3sprio.model.status import Status, WorkloadStatus
 from tests.fast.history.journals import STORY, entry, subject, written

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from k3sprio.config.settings import Config
-from k3sprio.demo import sieve, worker
+from k3sprio.demo import story, worker
 from k3sprio.demo.backend import ProcessBackend
 from k3sprio.demo.jobs import Job
 from k3sprio.demo.results import BatchResult, Results, Speed
@@ -55,7 +55,7 @@ def test_the_whole_story(tmp_path):
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     report = json.loads(done.stdout)
     for job in report["batch"]:
-        assert job["answer"] == sieve.count_primes(range(job["start"], job["stop"])) > 0
+        assert job["answer"] == story.count_primes(range(job["start"], job["stop"])) > 0
         assert job["paused_s"] >= 1
         assert 0 < job["paused_at_percent"] < 100
 
@@ -129,7 +129,7 @@ def test_the_box_pauses_throttles_and_releases_a_real_process(tmp_path):
 
 def test_both_ways_of_counting_primes_match_the_published_count():
     numbers = range(100_000)
-    assert sum(map(worker.is_prime, numbers)) == sieve.count_primes(numbers) == 9592
+    assert sum(map(worker.is_prime, numbers)) == story.count_primes(numbers) == 9592
     assert not worker.is_prime(25_326_001)  # it fools the bases 2, 3 and 5
 
 

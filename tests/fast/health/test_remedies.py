@@ -3,10 +3,10 @@ import time
 import pytest
 
 from k3sprio.config.health import DrainConfig
-from k3sprio.health.remedies.cleanup import remove_from_node
 from k3sprio.health.remedies.drainer import why_it_stays
 from k3sprio.kube.nodes import Cordon, Drain, parse_node
 from k3sprio.kube.timestamps import time_text
+from k3sprio.setup.install.teardown import remove_from_node
 from tests.fast.health.rig import READ_ONLY, pod, wait_for
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from k3sprio.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from k3sprio.engine.loop import Checkpoint, read_checkpoint, write_checkpoint
 
 
 def test_the_stored_format(tmp_path):
