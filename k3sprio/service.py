@@ -21,6 +21,7 @@ from k3sprio.host import systemd
 from k3sprio.host.alarms import start_alarms
 from k3sprio.host.cgroup.release import release_restraints
 from k3sprio.host.cgroup.tree import ROOT, Cgroup
+from k3sprio.host.cgroup.writer import OwnWeight
 from k3sprio.host.features import require_cgroup_v2
 from k3sprio.host.lock import require_root, take_lock
 from k3sprio.host.syscalls import lock_in_memory
@@ -32,6 +33,7 @@ from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.workloads import Json
 from k3sprio.node.backend import NodeBackend
+from k3sprio.runtime import precedence
 from k3sprio.runtime.log import LogRecorder, log
 from k3sprio.runtime.watchdog import Watchdog
 from k3sprio.runtime.worker import Worker
@@ -101,6 +103,7 @@ class Service:
             "health-clear", lambda asked, actor: health.clear(text_of(asked, "condition"), actor)
         )
         self._reloader = Worker("reload", self._reload_when_woken, essential=True)
+        precedence.listeners.append(OwnWeight(root / "system.slice" / names.UNIT).set_raised)
 
     def run(self) -> None:
         engine = self._engine

@@ -6,23 +6,34 @@ The state is the process's, as the interpreter's lock is.
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 _urgent: set[int] = set()  # thread IDs
 _changed = threading.Condition()
+# Told True as urgent work begins, and False once none is left.
+listeners: list[Callable[[bool], None]] = []
 
 
 @contextmanager
 def urgently() -> Iterator[None]:
-    _urgent.add(threading.get_ident())
+    with _changed:
+        if not _urgent:
+            _announce(urgent=True)
+        _urgent.add(threading.get_ident())
     try:
         yield
     finally:
         with _changed:
             _urgent.remove(threading.get_ident())
             if not _urgent:
-                _changed.notify_all()
+                _announce(urgent=False)
+
+
+def _announce(*, urgent: bool) -> None:
+    for listener in listeners:
+        listener(urgent)
+    _changed.notify_all()
 
 
 def give_way(timeout_s: float) -> None:

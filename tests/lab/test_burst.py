@@ -11,6 +11,7 @@ from tests.lab.scenarios import REACTION_S, large_batch, large_priority, wait_pa
 
 WIDTH = 300
 LEDGER = "k3sprio.io/ledger"
+OWN_WEIGHT = "/sys/fs/cgroup/system.slice/k3sprio.service/cpu.weight"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,12 +67,15 @@ def test_a_wide_job_amid_swapping_and_then_a_kill(lab, ns):
     assert_all_went_through_the_service(lab, ns)
     wait_for(lambda: batch.swap_mib() > 100, REACTION_S, "batch work to be in swap")
     assert (lab.service.pid(), batch.identity()) == (pid, identity)
+    assert lab.run(f"cat {OWN_WEIGHT}").strip() == "100"
 
     wait_paused(batch)
+    lab.run(f"echo 1000 >{OWN_WEIGHT}")  # as in the midst of a burst
     killed_s = time.monotonic()
     lab.service.signal("KILL")
     wait_for(lambda: lab.service.status()["sections"]["service"]["pid"] != pid, 120, "a restart")
     lab.say(f"\nback {time.monotonic() - killed_s:.1f} s after the kill")
+    assert lab.run(f"cat {OWN_WEIGHT}").strip() == "100"
     journal = lab.service.journal()
     assert re.search(r"Restored \d+ cgroup files", journal)
     assert "timed out" not in journal

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from k3sprio.host.cgroup.tree import Cgroup, read_file
-from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX, CgroupFile
+from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX, WEIGHT, CgroupFile
 from k3sprio.host.memory.grants import limit_text
 from k3sprio.model.plans import Action, Decision
 from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.workloads import Kind
 
-WEIGHT = "cpu.weight"
 _PERIOD_US = 100_000
 _LEAST_WEIGHT = 1
 

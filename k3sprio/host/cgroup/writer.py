@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 FREEZE = "cgroup.freeze"
 SWAP_MAX = "memory.swap.max"
+WEIGHT = "cpu.weight"
+_RAISED_WEIGHT = "1000"  # ten times the default. More would starve the API server on one CPU.
 OOM_SCORE_ADJ = "oom_score_adj"  # not a file of the cgroup's, but of each process in it
 _GONE = (errno.ENOENT, errno.ENODEV, errno.ESRCH)
 # A surprise in these is no new original: the reclaimer may have memory.high lowered just then.
@@ -209,6 +211,20 @@ def set_swap_limit(cgroup: Cgroup, limit: str) -> None:
     """Not on record, since a container's swap limit must outlive the service."""
     with suppress(OSError):
         cgroup.write(SWAP_MAX, limit)
+
+
+class OwnWeight:
+    """The CPU weight of the service's cgroup. Not on record, since it ends with the service."""
+
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._file = CgroupFile(cgroup, WEIGHT)
+        self._usual: str | None = None
+
+    def set_raised(self, raised: bool) -> None:
+        if raised:
+            self._usual = self._file.read()
+        if self._usual:  # without the CPU controller, a thread's own niceness does the job
+            try_write(self._file, _RAISED_WEIGHT if raised else self._usual)
 
 
 def reclaim(cgroup: Cgroup, size_bytes: int, *, anon_first: bool) -> bool:

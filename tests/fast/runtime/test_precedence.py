@@ -3,7 +3,11 @@ import time
 
 import pytest
 
+from k3sprio.host.cgroup.tree import Cgroup
+from k3sprio.host.cgroup.writer import OwnWeight
+from k3sprio.runtime import precedence
 from k3sprio.runtime.precedence import give_way, urgently
+from tests.fast.host.trees import fill
 
 
 def seconds_given(timeout_s):
@@ -31,3 +35,30 @@ def test_urgent_work_that_failed_holds_nothing_up():
     with pytest.raises(KeyError), urgently():
         raise KeyError
     assert seconds_given(60) < 30
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    cgroup = Cgroup(str(tmp_path))
+    monkeypatch.setattr(precedence, "listeners", [OwnWeight(cgroup).set_raised])
+    return cgroup
+
+
+def test_the_service_weighs_more_until_the_last_urgent_work_is_done(own):
+    def another():
+        with urgently():
+            pass
+
+    for usual in ("100", "250"):  # the operator may set CPUWeight at any time
+        fill(own.path, {"cpu.weight": usual})
+        with urgently():
+            thread = threading.Thread(target=another)
+            thread.start()
+            thread.join()
+            assert own.read("cpu.weight") == "1000"
+        assert own.read("cpu.weight") == usual
+
+
+def test_urgent_work_needs_no_cpu_controller(own, tmp_path):
+    with urgently():
+        assert list(tmp_path.iterdir()) == []
