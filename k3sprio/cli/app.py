@@ -18,6 +18,7 @@ from k3sprio.cli import (
     plan,
     prioritize,
     release,
+    reserve,
     run,
     status,
     top,
@@ -33,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _READING = (top, status, history, plan, health, demo)
-_ACTING = (pause, release, prioritize)
+_ACTING = (pause, release, reserve, prioritize)
 _SETTING_UP = (install, doctor, config, run)
 for _module in (*_READING, *_ACTING, *_SETTING_UP):
     app.add_typer(_module.commands)

@@ -37,6 +37,13 @@ class Client:
     def release(self, for_s: float | None = None) -> str:
         return str(self.call("release", for_s=for_s))
 
+    def reserve(self, size_bytes: int, for_s: float | None = None) -> str:
+        """Returns at once. The memory is free when `room.missing_bytes` in the status is 0."""
+        return str(self.call("reserve", size_bytes=size_bytes, for_s=for_s))
+
+    def cancel_reservation(self) -> str:
+        return str(self.call("cancel-reservation"))
+
     def refresh(self) -> str:
         return str(self.call("refresh"))
 

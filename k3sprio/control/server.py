@@ -12,13 +12,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol, get_args
 
 from k3sprio.control.protocol import DeniedError, ServiceDownError, encode, encode_error
-from k3sprio.engine.commands import Command
+from k3sprio.engine.commands import Command, CommandVerb
 from k3sprio.model.errors import K3sprioError, quoted
 from k3sprio.model.names import GROUP
 from k3sprio.model.printing import printable
+from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.status import Status, WorkloadStatus
 from k3sprio.model.workloads import Json
 from k3sprio.runtime.listener import Listener, receive
@@ -90,7 +91,7 @@ class ControlServer:
         self._commands: dict[str, Callable[[Json, str], object]] = {}
         self.add_look("status", self._status)
         self.add_look("explain", lambda arguments: engine.explain(text_of(arguments, "target")))
-        for verb in ("pause", "resume", "release", "refresh"):
+        for verb in get_args(CommandVerb):
             self.add_act(verb, partial(self._submit, verb))
 
     def add_look(self, name: str, handler: Callable[[Json], object]) -> None:
@@ -170,15 +171,17 @@ class ControlServer:
             return status
         raise ServiceDownError("The service is starting. Try again in a moment")
 
-    def _submit(
-        self, verb: Literal["pause", "resume", "release", "refresh"], arguments: Json, actor: str
-    ) -> str:
+    def _submit(self, verb: CommandVerb, arguments: Json, actor: str) -> str:
         target, for_s = text_of(arguments, "target"), arguments.get("for_s")
         if verb in ("pause", "resume") and not target:
             raise K3sprioError(f"Name the pod to {verb}")
         if for_s is not None and not (type(for_s) in (int, float) and 0 < for_s <= LONGEST_HOLD_S):
             raise K3sprioError(f"{quoted(for_s)} is not a number of seconds above zero")
-        return self._engine.submit(Command(verb, actor, target, for_s))
+        size_bytes = arguments.get("size_bytes", 0) if verb == "reserve" else 0
+        is_size = type(size_bytes) is int and 0 < size_bytes <= UNLIMITED_BYTES
+        if verb == "reserve" and not is_size:
+            raise K3sprioError(f"{quoted(size_bytes)} is not a number of bytes above zero")
+        return self._engine.submit(Command(verb, actor, target, for_s, size_bytes))
 
 
 def text_of(arguments: Json, key: str) -> str:

@@ -11,6 +11,8 @@ from k3sprio.model.quantities import human_duration
 from k3sprio.model.snapshots import EVERYTHING, Override
 from k3sprio.model.workloads import Role
 
+CommandVerb = Literal["pause", "resume", "release", "refresh", "reserve", "cancel-reservation"]
+
 RELEASE_S = 600  # a release that lasted for ever would be a service that is off and looks on
 
 
@@ -18,10 +20,11 @@ RELEASE_S = 600  # a release that lasted for ever would be a service that is off
 class Command:
     """`release` lets all batch work run; `refresh` only makes the loop reconcile."""
 
-    verb: Literal["pause", "resume", "release", "refresh"]
+    verb: CommandVerb
     actor: str
     target: str = ""  # a name, namespace/name or UID
     for_s: float | None = None
+    size_bytes: int = 0  # to reserve
 
 
 def find_workload(plan: Plan, target: str) -> Decision:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from k3sprio import __version__
 from k3sprio.config.settings import allowance_text
 from k3sprio.model.plans import Action, Decision, Plan
-from k3sprio.model.quantities import duration_text
+from k3sprio.model.quantities import duration_text, human_bytes
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.status import (
     Amounts,
     ContainerStatus,
     NodeStatus,
     PoolStatus,
+    RoomStatus,
     Status,
     WorkloadStatus,
 )
@@ -36,6 +37,16 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
         "notices": notices,
         "node": _node(snapshot, plan),
         "pool": _pool(plan),
+        "room": _room(snapshot, plan),
+        "reservations": [
+            {
+                "holder": each.holder,
+                "cronjob": key,
+                "size_bytes": each.size_bytes,
+                "expires_in_s": each.until_s - snapshot.now_s,
+            }
+            for key, each in plan.state.reservations.items()
+        ],
         "pods": [describe_workload(each, snapshot, plan) for each in plan.decisions.values()],
         "sections": {},
     }
@@ -99,6 +110,8 @@ def _summary(plan: Plan) -> str:
         opening = f"{claims[0]} has priority"
     else:
         opening = f"{claims[0]} and {len(claims) - 1} more have priority"
+    if plan.pool.reserved_bytes:
+        opening += f"; {human_bytes(plan.pool.reserved_bytes)} reserved"
     batch = [each for each in plan.decisions.values() if each.treatment.role is Role.BATCH]
     counts = Counter(map(_state, batch))
     states = ("paused", "throttled", "running", "waiting", "queued")
@@ -151,6 +164,17 @@ def _pool(plan: Plan) -> PoolStatus:
         "overcommit": _amounts(pool.overcommit),
         "size": _amounts(pool.size),
         "charged": _amounts(sum(charges, NOTHING)),
+        "reserved": _amounts(Resources(0, pool.reserved_bytes)),
+    }
+
+
+def _room(snapshot: Snapshot, plan: Plan) -> RoomStatus:
+    room, speed_bytes_per_s = plan.room, snapshot.box.node.swap.reclaim_bytes_per_s
+    return {
+        "free_bytes": room.free_bytes,
+        "swappable_bytes": room.swappable_bytes,
+        "swap_out_s": room.swappable_bytes / speed_bytes_per_s if speed_bytes_per_s else None,
+        "missing_bytes": room.missing_bytes,
     }
 
 

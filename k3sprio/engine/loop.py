@@ -4,19 +4,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from k3sprio import __version__
 from k3sprio.config.settings import Config
+from k3sprio.engine import reserving
 from k3sprio.engine.commands import Command, find_workload, obey
 from k3sprio.engine.describe import describe, describe_workload
 from k3sprio.engine.transitions import Transitions
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import NEVER_S, Decision, Plan, State, SwapWatch
+from k3sprio.model.plans import NEVER_S, Decision, Plan, Reservation, Reservations, State, SwapWatch
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Observation, Override, Snapshot
 from k3sprio.model.status import Status, WorkloadStatus
@@ -25,7 +26,7 @@ from k3sprio.policy.planner import plan
 from k3sprio.runtime import checkpoint
 from k3sprio.runtime.precedence import give_way
 
-_CONTENTS = "pauses by hand"
+_CONTENTS = "reservations and pauses by hand"
 _COMMAND_TIMEOUT_S = 10
 # Each new pod wakes the loop while the next ones wait for the webhook. So it gives way to them,
 # for this many times as long as its last reconcile took.
@@ -41,6 +42,7 @@ class Checkpoint:
     holds: Mapping[str, Override] = field(default_factory=dict)
     day_started_s: float = NEVER_S
     written_before_bytes: int = 0
+    reservations: Reservations = field(default_factory=dict)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -53,7 +55,12 @@ def write_checkpoint(path: Path, memo: Checkpoint) -> None:
 
 def _parse(stored: Json) -> Checkpoint:
     holds = {uid: Override(**hold) for uid, hold in stored["holds"].items()}
-    return Checkpoint(holds, float(stored["day_started_s"]), int(stored["written_before_bytes"]))
+    reservations = {
+        key: Reservation(**each | {"beside": tuple(each["beside"])})
+        for key, each in stored.get("reservations", {}).items()
+    }
+    swap = float(stored["day_started_s"]), int(stored["written_before_bytes"])
+    return Checkpoint(holds, *swap, reservations)
 
 
 class Backend(Protocol):
@@ -93,7 +100,8 @@ class Engine:
         self._state = State(
             swap=SwapWatch(
                 day_started_s=saved.day_started_s, written_before_bytes=saved.written_before_bytes
-            )
+            ),
+            reservations=saved.reservations,
         )
         self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
         self._transitions = Transitions()
@@ -165,9 +173,7 @@ class Engine:
         if command.verb == "refresh":
             return "Done."
         try:
-            self._overrides, answer, decision = obey(
-                command, self._overrides, self._require_latest()[1], time.monotonic()
-            )
+            answer, decision = self._obey(command, self._require_latest()[1], time.monotonic())
         except K3sprioError as error:
             return error
         subject = Subject.of(decision.workload, decision.treatment.role) if decision else None
@@ -175,6 +181,14 @@ class Engine:
             [Event(time.time(), Verb.COMMAND, command.verb, answer, subject, actor=command.actor)]
         )
         return answer
+
+    def _obey(self, command: Command, latest: Plan, now_s: float) -> tuple[str, Decision | None]:
+        if command.verb in ("reserve", "cancel-reservation"):
+            reserved, answer = reserving.reserve(command, self._state.reservations, latest, now_s)
+            self._state = replace(self._state, reservations=reserved)
+            return answer, None
+        self._overrides, answer, decision = obey(command, self._overrides, latest, now_s)
+        return answer, decision
 
     def _drop_overrides_of_deleted_pods(self, wanted: Plan) -> None:
         # Just after a restart the pods are not listed yet, so absence alone proves nothing.
@@ -186,8 +200,8 @@ class Engine:
         }
 
     def _save_checkpoint(self) -> None:
-        swap = self._state.swap
-        saved = Checkpoint(self._overrides, swap.day_started_s, swap.written_before_bytes)
+        swap, reserved = self._state.swap, self._state.reservations
+        saved = Checkpoint(self._overrides, swap.day_started_s, swap.written_before_bytes, reserved)
         if self._checkpoint_file and saved != self._checkpoint:
             self._checkpoint = saved
             write_checkpoint(self._checkpoint_file, saved)

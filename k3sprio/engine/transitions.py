@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from k3sprio.engine import reserving
 from k3sprio.engine.kills import Kills, ending_of
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import Action, Decision, FailingProbe, Plan, Why
+from k3sprio.model.plans import Action, Decision, FailingProbe, Plan, Reservations, Why
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
@@ -44,6 +45,7 @@ class Transitions:
     def __init__(self) -> None:
         self._told: dict[str, _Told] = {}
         self._written: tuple[float, int] | None = None  # when, and the node's count then
+        self._reserved: Reservations = {}
 
     def news(self, snapshot: Snapshot, plan: Plan) -> list[Event]:
         # A workload that leaves a claim is still the cause of the resume that follows.
@@ -68,6 +70,8 @@ class Transitions:
             story = _Story(self._told.pop(uid), snapshot, causes)
             openings += story.claim(False)
             entries += story.ending()
+        openings += reserving.news(self._reserved, plan, snapshot.now_at)
+        self._reserved = plan.state.reservations
         return [*openings, *entries, *self.swap_written(snapshot)]
 
     def swap_written(

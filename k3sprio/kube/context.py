@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
+from k3sprio.model.snapshots import CronJob
 from k3sprio.model.workloads import Json, Workload
 
 NamespaceRole = tuple[str, str]
@@ -32,6 +34,26 @@ def read_cronjob(cronjob: Json) -> ReplacingCronJob | None:
     metadata = cronjob["metadata"]
     key = str(metadata.get("namespace") or "default"), str(metadata.get("name", ""))
     return key if cronjob["spec"].get("concurrencyPolicy") == "Replace" else None
+
+
+def read_schedule(cronjob: Json) -> CronJob:
+    spec, job = cronjob["spec"], cronjob["spec"]["jobTemplate"]["spec"]
+    own = {key: cronjob["metadata"].get(key) for key in ("name", "namespace")}
+    own["ownerReferences"] = [{"kind": kind, "name": own["name"]} for kind in ("Job", "CronJob")]
+    template = job["template"]
+    pod = parse_pod({"metadata": (template.get("metadata") or {}) | own, "spec": template["spec"]})
+    width = job.get("parallelism", 1)
+    # A template is not defaulted, and a pod with no request gets its limit as one.
+    memory_bytes = pod.requests.memory_bytes or pod.limits.memory_bytes
+    overlaps = spec.get("concurrencyPolicy", "Allow") == "Allow"
+    is_running = bool(cronjob.get("status", {}).get("active"))
+    return CronJob(
+        pod=pod,
+        memory_bytes=memory_bytes * min(width, job.get("completions", width)),
+        schedule=spec["schedule"],
+        time_zone=spec.get("timeZone") or "",
+        will_run=not spec.get("suspend") and (overlaps or not is_running),
+    )
 
 
 def job_of(workload: Workload) -> str | None:

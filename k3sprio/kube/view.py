@@ -13,6 +13,7 @@ from k3sprio.kube.informer import Informer, Watch
 from k3sprio.kube.membership import Membership, membership
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
+from k3sprio.model.snapshots import CronJob
 from k3sprio.model.workloads import Json, Phase, Workload
 
 # The kubelet adds the prefix once a pod's messages have differed ten times in ten minutes.
@@ -38,10 +39,10 @@ class ClusterView:
         self._roles = Informer(api, "/api/v1/namespaces", context.read_namespace, changed)
         self._selectors = Informer(api, "/api/v1/services", context.read_service, changed)
         self._deadlines = Informer(api, "/apis/batch/v1/jobs", context.read_job, changed)
-        self._replacing = Informer(api, "/apis/batch/v1/cronjobs", context.read_cronjob, changed)
+        self._cronjobs = Informer(api, "/apis/batch/v1/cronjobs", _read_cronjob, changed)
         self._informers: tuple[Informer[Any], ...] = (
             *(self._pods, self._nodes, self._roles, self._selectors),
-            *(self._deadlines, self._replacing),
+            *(self._deadlines, self._cronjobs),
         )
         unhealthy = {"fieldSelector": "reason=Unhealthy"}
         # Failures from before the start are of no use, but the list gives the version.
@@ -89,10 +90,16 @@ class ClusterView:
             self._roles.items(),
             self._selectors.items(),
             self._deadlines.items(),
-            self._replacing.items(),
+            (replacing for replacing, _ in self._cronjobs.items()),
         )
         peers = self.peers
         return [related.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
+
+    def cronjobs(self) -> tuple[CronJob, ...]:
+        """With several nodes, nobody knows where the next run lands."""
+        roles = Context(self._roles.items(), (), ())
+        known = () if self.peers else self._cronjobs.items()
+        return tuple(replace(each, pod=roles.complete(each.pod)) for _, each in known)
 
     def _nodes_changed(self) -> None:
         ours = self.node()
@@ -104,6 +111,10 @@ class ClusterView:
     def _take_probe_event(self, kind: str, event: Json) -> None:
         if kind != "DELETED" and _FATAL_PROBE.match(event.get("message", "")):
             self._probe_failed(event["involvedObject"].get("uid", ""))
+
+
+def _read_cronjob(cronjob: Json) -> tuple[context.ReplacingCronJob | None, CronJob]:
+    return context.read_cronjob(cronjob), context.read_schedule(cronjob)
 
 
 def _read_node(node: Json) -> tuple[NodeView, Json]:

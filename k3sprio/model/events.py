@@ -20,6 +20,8 @@ class Verb(Word):
     PRIORITY_START = "priority-start"
     PRIORITY_RUNNING = "priority-running"  # duration_s from first sight, if we saw it start
     PRIORITY_END = "priority-end"
+    RESERVE = "reserve"  # size_bytes, for priority work that has no pod yet
+    RESERVATION_END = "reservation-end"
 
     # Batch work. Each of these begins a stretch in a new state.
     QUEUE = "queue"

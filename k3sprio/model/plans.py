@@ -18,6 +18,7 @@ from k3sprio.model.workloads import (
 )
 
 NEVER_S = float("-inf")
+BY_HAND = ""  # the key of the reservation that an operator makes
 
 
 class Action(Word):
@@ -109,6 +110,29 @@ class Pool:
     overcommit: Resources
     size: Resources
     usable_swap_bytes: int
+    reserved_bytes: int = 0  # of `others`
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """A claim on memory by priority work that has no pod yet."""
+
+    holder: str  # for people
+    size_bytes: int
+    until_s: float
+    beside: tuple[str, ...] = ()  # UIDs of the priority work that was there, and cannot take it
+
+
+Reservations = Mapping[str, Reservation]  # by the CronJob's namespace/name, or BY_HAND
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The memory that new priority work could have."""
+
+    free_bytes: int = 0  # at once
+    swappable_bytes: int = 0  # once batch work has been swapped out
+    missing_bytes: int = 0  # still to be freed for the reservations
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +224,8 @@ class State:
     starting_since_s: float | None = None  # priority work has been starting, without a break
     system_cpu_millis: int = 0  # smoothed
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
+    reservations: Reservations = field(default_factory=dict)
+    cronjob_peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # by namespace/name
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,3 +235,5 @@ class Plan:
     state: State
     look_again_s: float  # how soon, if nothing happens first
     sample_probes_s: float | None = None  # how often to read the kubelet's counters, if at all
+    room: Room = Room()
+    ended_reservations: Mapping[str, Why] = field(default_factory=dict)

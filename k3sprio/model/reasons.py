@@ -67,6 +67,13 @@ class Reason(Word):
     COLD_MEMORY = "cold-memory", "Memory that it was not using was swapped out"
     OUT_OF_MEMORY = "out-of-memory", "It is evicted, since RAM and swap are both full"
 
+    # Reservations
+    RESERVED_BY_HAND = "reserved-by-hand", "Memory was reserved by hand"
+    CRONJOB_DUE = "cronjob-due", "Memory was reserved, since a priority CronJob runs soon"
+    TAKEN_OVER = "taken-over", "Priority work took over the reservation"
+    EXPIRED = "expired", "The reservation expired, since no priority work took it over"
+    CANCELLED = "cancelled", "The reservation was cancelled or replaced"
+
     # Where a promise cannot be kept
     REQUESTS_KEPT = "requests-kept", "It keeps some requests, so the scheduler may preempt it"
     NO_SWAP = "no-swap", "Swap cannot hold its memory, so it may be OOM-killed"

@@ -39,6 +39,7 @@ class Swap:
     out_bytes_per_s: int = 0
     written_bytes: int = 0  # since boot
     unusable: str = ""  # why pods cannot be moved to it, although it is there
+    reclaim_bytes_per_s: int | None = None  # how fast we free RAM, once that has been measured
 
     @property
     def total_bytes(self) -> int:
@@ -91,6 +92,15 @@ class ProbeSample:
 
 
 @dataclass(frozen=True, slots=True)
+class CronJob:
+    pod: Workload  # as its template would make one, but with the CronJob's own name
+    memory_bytes: int  # that the pods of one run request together
+    schedule: str
+    time_zone: str = ""
+    will_run: bool = True  # beside what runs now
+
+
+@dataclass(frozen=True, slots=True)
 class Observation:
     """What the box looks like."""
 
@@ -100,6 +110,7 @@ class Observation:
     failed_probes: frozenset[str] = frozenset()  # UIDs, since the last observation
     notices: tuple[str, ...] = ()  # standing trouble, such as an API that does not answer
     probe_samples: tuple[ProbeSample, ...] = ()  # since the last observation, oldest first
+    cronjobs: tuple[CronJob, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,6 +92,23 @@ class PoolStatus(TypedDict):
     overcommit: Amounts
     size: Amounts
     charged: Amounts  # by admitted batch work that is not paused
+    reserved: Amounts  # the part of `others` that is reservations
+
+
+class RoomStatus(TypedDict):
+    """The memory that new priority work could have."""
+
+    free_bytes: int  # at once
+    swappable_bytes: int  # more, once batch work has been swapped out
+    swap_out_s: float | None  # how long that would take, once the speed has been measured
+    missing_bytes: int  # still to be freed for the reservations
+
+
+class ReservationStatus(TypedDict):
+    holder: str
+    cronjob: str  # namespace/name; empty for one made by hand
+    size_bytes: int
+    expires_in_s: float
 
 
 class Status(TypedDict):
@@ -101,6 +118,8 @@ class Status(TypedDict):
     notices: list[str]  # standing trouble and fallbacks in use
     node: NodeStatus
     pool: PoolStatus
+    room: RoomStatus
+    reservations: list[ReservationStatus]
     pods: list[WorkloadStatus]  # systemd units too
     # Sections that other parts add, by name: `service` (pid, started_at, dry_run, api_connected,
     # webhook_calls) and `health`.

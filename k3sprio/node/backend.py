@@ -80,7 +80,8 @@ class NodeBackend:
         pods = self._view.take_pods()
         units = find_units(config, self._root, self._systemd.stopping)
         seen = self._observer.observe([*pods, *units])
-        node = seen.node
+        swap = replace(seen.node.swap, reclaim_bytes_per_s=self._enforcer.reclaim_bytes_per_s)
+        node = replace(seen.node, swap=swap)
         if reported := self._view.node():
             # An API that is out of date must not make the node larger than it is.
             node = replace(
@@ -92,7 +93,9 @@ class NodeBackend:
             )
         failed = frozenset(self._failed_probes.popleft() for _ in range(len(self._failed_probes)))
         seen = replace(seen, failed_probes=failed, probe_samples=self._probes.take())
-        return replace(seen, node=node, notices=self._refresh_notices())
+        return replace(
+            seen, node=node, cronjobs=self._view.cronjobs(), notices=self._refresh_notices()
+        )
 
     def enforce(self, plan: Plan, config: Config) -> None:
         self._observer.follow(plan, config)

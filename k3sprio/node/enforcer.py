@@ -49,6 +49,10 @@ class Enforcer:
     def trouble(self) -> str:
         return self._writer.trouble
 
+    @property
+    def reclaim_bytes_per_s(self) -> int | None:
+        return self._reclaimer.bytes_per_s
+
     def enforce(self, plan: Plan, config: Config) -> None:
         # A queue can be hundreds long, and nothing in it has a cgroup to look for.
         admitted = (d for d in plan.decisions.values() if d.action is not Action.QUEUE)

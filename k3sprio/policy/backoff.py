@@ -4,7 +4,7 @@ from k3sprio.model.plans import Backoff, SwapIn
 from k3sprio.model.quantities import MIB
 from k3sprio.policy.values import Case, PoolHold, SwapGuard
 
-_SLOW_SWAP_BYTES_PER_S = 50 * MIB  # cheap flash
+SLOW_SWAP_BYTES_PER_S = 50 * MIB  # cheap flash
 _PROGRESS_BYTES, _PROGRESS_WITHIN_S = 8 * MIB, 15  # any slower, and its way back has ended
 
 
@@ -31,7 +31,7 @@ def freed(spell: Backoff, now_s: float) -> Backoff:
 
 def moving_s(case: Case) -> float:
     """How long it may take to move its memory in, and as much out to make room."""
-    return 2 * case.footprint_bytes / _SLOW_SWAP_BYTES_PER_S
+    return 2 * case.footprint_bytes / SLOW_SWAP_BYTES_PER_S
 
 
 def is_returning(

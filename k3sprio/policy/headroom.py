@@ -35,10 +35,10 @@ def is_used_up(scene: Scene) -> bool:
 def stuck_bytes(scene: Scene) -> int:
     """Batch work's memory that cannot leave RAM."""
     resident_bytes = sum(c.usage.memory_bytes - c.usage.zswap_bytes for c in scene.admitted)
-    return (resident_bytes - _movable_bytes(scene)) // _STEP_BYTES * _STEP_BYTES
+    return (resident_bytes - movable_bytes(scene)) // _STEP_BYTES * _STEP_BYTES
 
 
-def _movable_bytes(scene: Scene) -> int:
+def movable_bytes(scene: Scene) -> int:
     allowed_bytes = sum(
         min(c.usage.swappable_bytes, max(0, c.swap_left_bytes)) for c in scene.admitted
     )
@@ -48,4 +48,4 @@ def _movable_bytes(scene: Scene) -> int:
 def _headroom_bytes(scene: Scene) -> int:
     reserve_bytes = scene.node.capacity.memory_bytes * _RESERVE_PERCENT // 100
     reserve_bytes += min(stuck_bytes(scene), _KUBELET_BYTES)
-    return scene.node.available_bytes + _movable_bytes(scene) - reserve_bytes
+    return scene.node.available_bytes + movable_bytes(scene) - reserve_bytes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from k3sprio.config.settings import Trigger
 from k3sprio.model.plans import Action, Backoff, Why
@@ -69,6 +70,7 @@ class _Gauge:
     holds: Holds
     load: int = 0
     returning: int = 0  # still to come back from swap, to workloads that were released
+    reserved: int = 0  # of the load, or missing from the capacity
 
     def weigh(self, case: Case) -> int:
         """What holding it back would free."""
@@ -95,12 +97,15 @@ class _Gauge:
         return load - self.capacity * self.trigger.target_percent // 100
 
     def why(self) -> Why:
-        load, capacity = (amount_text(self.resource, each) for each in (self.load, self.capacity))
+        text = partial(amount_text, self.resource)
         if self.by_usage:
-            detail = f"{load} of the node's {capacity} was in use"
+            used = text(self.load - self.reserved)
+            detail = f"{used} of the node's {text(self.capacity)} was in use"
         else:
             pool = pool_text(self.resource, self.capacity, self.trigger)
-            detail = f"batch work needed {load}, but {pool}"
+            detail = f"batch work needed {text(self.load)}, but {pool}"
+        if self.reserved:
+            detail += f", with {text(self.reserved)} reserved for priority work"
         return Why(_REASONS[self.resource, self.by_usage], detail)
 
 
@@ -124,6 +129,8 @@ class _Tally:
             charged.load += sum(case.usage.unswappable_bytes for case in cases)  # held or not
             returning = (c for c in self.running if backoff.is_returning(c, scene.now_s, holds[c]))
             used.returning = sum(case.usage.swap_bytes for case in returning)
+            charged.reserved = used.reserved = scene.pool.reserved_bytes
+            used.load += used.reserved
         self.gauges = [gauge for gauge in (charged, used) if gauge.trigger.enabled]
         self.waiting = sorted(held, key=lambda c: (self.backoff_of(c).since_s, c.workload.uid))
 
@@ -164,7 +171,9 @@ class _Tally:
 
     def would_be_alone(self, without: Sequence[Case] = ()) -> bool:
         """With no priority work, one workload always runs, however large."""
-        return not self.scene.claims and len(without) == len(self.running)
+        scene, of_memory = self.scene, self.resource is Resource.MEMORY
+        claimed = scene.memory_is_claimed if of_memory else scene.claims
+        return not claimed and len(without) == len(self.running)
 
     def unchanged_s(self, case: Case) -> float:
         return self.scene.now_s - max(self.backoff_of(case).since_s, case.track.entered_s)

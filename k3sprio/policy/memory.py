@@ -63,7 +63,8 @@ def decide_swap_outs(
 
 def cap_returning(scene: Scene, restraints: Restraints) -> Mapping[Case, int]:
     """Whatever lets a workload run, it gets no more back from swap than priority work leaves."""
-    if not any(c.treatment.role is Role.PRIORITY and c.workload.working for c in scene.cases):
+    working = any(c.treatment.role is Role.PRIORITY and c.workload.working for c in scene.cases)
+    if not (working or scene.reservations):
         return {}
     room_bytes = max(0, _room_bytes(scene))
     running = (c for c, r in restraints.items() if r.action is not Action.PAUSE and not c.hold)
@@ -81,12 +82,16 @@ def _in_steps(size_bytes: int) -> int:
 
 
 def _room_bytes(scene: Scene) -> int:
-    return scene.node.available_bytes - _MARGINS_FREE * scene.pool.margin.memory_bytes
+    return scene.node.available_bytes - _kept_free_bytes(scene)
+
+
+def _kept_free_bytes(scene: Scene) -> int:
+    return _MARGINS_FREE * scene.pool.margin.memory_bytes + scene.pool.reserved_bytes
 
 
 def _wanted_free_bytes(scene: Scene, restraints: Restraints, holds: Holds) -> int:
     first_lead_bytes = scene.node.capacity.memory_bytes * _FIRST_LEAD_PERCENT // 100
-    wanted_bytes = _MARGINS_FREE * scene.pool.margin.memory_bytes
+    wanted_bytes = _kept_free_bytes(scene)
     for case in scene.claims:
         lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
         if (unused_bytes := case.workload.ledger.memory_bytes - case.usage.memory_bytes) > 0:

@@ -1,5 +1,6 @@
 """One snapshot in, a decision on every workload out. Start with `plan`."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,11 @@ from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Resources, Role, Workload
-from k3sprio.policy import backoff, cpu, headroom, liveness, memory, queue, risks
+from k3sprio.policy import backoff, cpu, headroom, liveness, memory, queue, reservations, risks
 from k3sprio.policy.guards import decide_guards, may_swap, may_write, watch_swap
 from k3sprio.policy.holds import decide_holds
 from k3sprio.policy.pool import charge_of, size_pool, smoothed, system_use
-from k3sprio.policy.requeue import requeue_after_s
+from k3sprio.policy.requeue import RACING_S, requeue_after_s
 from k3sprio.policy.restraints import decide_verdicts, exempt, soften, standing_order
 from k3sprio.policy.roles import judge_claim, treatment_of
 from k3sprio.policy.turns import decide_turns
@@ -24,7 +25,8 @@ _UNUSED, _NO_SWAP_OUT = Usage(), memory.SwapOut()
 
 def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     """Each step is a pure function of the facts, and of the earlier results that it is given."""
-    scene, now_s = _gather_facts(snapshot, state, config), snapshot.now_s
+    now_s = snapshot.now_s
+    scene, ended_reservations = _gather_facts(snapshot, state, config)
 
     # How is the node doing?
     probes = liveness.count_failures(scene, state.probe_runs)
@@ -55,6 +57,12 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     starting_s = backoff.since(state.starting_since_s, now_s, lasting=bool(scene.starting))
     admissions = queue.decide_admissions(scene, holds, pause_all, starting_s)
     entering = {case for case, each in admissions.items() if each.action is Action.NONE}
+
+    # What is reserved from the next plan on?
+    pushed_bytes = sum(each.swap_out_bytes for each in swap_outs.values())
+    room = reservations.measure_room(scene, pushed_bytes, may_swap=can_swap)
+    peaks = reservations.track_peaks(scene, state.cronjob_peaks_bytes)
+    due = reservations.reserve_for_cronjobs(scene, room, peaks)
 
     # All of that, by workload.
     wants, totals = risks.exclusive_wants(scene), risks.add_up(scene, entering)
@@ -91,18 +99,35 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             tracks[case.workload.uid] = _next_track(case.track, remembered, decision, now_s)
 
     by_uid = {each.workload.uid: each for each in decisions.values()}
-    system_millis = scene.pool.system.cpu_millis
     return Plan(
         decisions={each.uid: by_uid[each.uid] for each in snapshot.box.workloads},
         pool=scene.pool,
-        state=State(tracks, budget, swap, now_s, resumed_s, starting_s, system_millis, probes.runs),
-        look_again_s=requeue_after_s(scene, decisions, restraints, holds),
+        state=State(
+            tracks=tracks,
+            budget=budget,
+            swap=swap,
+            planned_s=now_s,
+            resumed_s=resumed_s,
+            starting_since_s=starting_s,
+            system_cpu_millis=scene.pool.system.cpu_millis,
+            probe_runs=probes.runs,
+            reservations={**scene.reservations, **due},
+            cronjob_peaks_bytes=peaks,
+        ),
+        look_again_s=RACING_S if due else requeue_after_s(scene, decisions, restraints, holds),
         sample_probes_s=liveness.sample_every_s(decisions),
+        room=room,
+        ended_reservations=ended_reservations,
     )
 
 
-def _gather_facts(snapshot: Snapshot, state: State, config: Config) -> Scene:
-    """Roles, the pool, and who is exempt. Nothing writes to a case after this."""
+def _gather_facts(
+    snapshot: Snapshot, state: State, config: Config
+) -> tuple[Scene, Mapping[str, Why]]:
+    """Roles, the pool and who is exempt, and the reservations that have ended.
+
+    Nothing writes to a case after this.
+    """
     # Oldest first, so that no tie depends on the order in which the API lists pods.
     workloads = sorted(snapshot.box.workloads, key=lambda each: (each.created_at, each.uid))
     cases = [_case_of(workload, snapshot, state, config) for workload in workloads]
@@ -118,11 +143,14 @@ def _gather_facts(snapshot: Snapshot, state: State, config: Config) -> Scene:
     system = system_use(snapshot.box.node, cases)
     if state.planned_s is not None:
         system = smoothed(system, state.system_cpu_millis, snapshot.now_s - state.planned_s)
-    pool = size_pool(snapshot.box.node, system, cases, config, claimed=bool(claims))
+    reserved, ended = reservations.settle(state.reservations, claims, snapshot.now_s)
+    reserved_bytes = sum(each.size_bytes for each in reserved.values())
+    node, claimed = snapshot.box.node, bool(claims or reserved)
+    pool = size_pool(node, system, cases, config, claimed=claimed, reserved_bytes=reserved_bytes)
     scene = Scene(snapshot, config, pool, cases, claims, starting, admitted, queued)
     exempt(scene)
-    replacements = queue.pair_replacements(scene)
-    return replace(scene, out_of_memory=headroom.is_used_up(scene), replacements=replacements)
+    scene = replace(scene, replacements=queue.pair_replacements(scene), reservations=reserved)
+    return replace(scene, out_of_memory=headroom.is_used_up(scene)), ended
 
 
 def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:

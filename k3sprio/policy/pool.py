@@ -52,20 +52,28 @@ def smoothed(system: Resources, before_millis: int, elapsed_s: float) -> Resourc
 
 
 def size_pool(
-    node: Node, system: Resources, cases: Sequence[Case], config: Config, *, claimed: bool
+    node: Node,
+    system: Resources,
+    cases: Sequence[Case],
+    config: Config,
+    *,
+    claimed: bool,
+    reserved_bytes: int = 0,
 ) -> Pool:
     margin = Resources(
         *(node.allocatable[each] * config.pool[each].margin_percent // 100 for each in Resource)
     )
     others = total_charge(case for case in cases if case.treatment.role is not Role.BATCH)
+    others += Resources(0, reserved_bytes)
     real = node.allocatable - margin - system - others
 
     # Overcommitted batch work swaps, which priority work would feel.
     usable_bytes = usable_swap_bytes(node.swap, config.swap)
     wanted_bytes = int(real.memory_bytes * (config.pool.memory.overcommit_ratio - 1))
     overcommit = NOTHING if claimed else Resources(0, min(wanted_bytes, usable_bytes))
+    size = real + overcommit
     return Pool(
-        node.allocatable, margin, system, others, overcommit, real + overcommit, usable_bytes
+        node.allocatable, margin, system, others, overcommit, size, usable_bytes, reserved_bytes
     )
 
 

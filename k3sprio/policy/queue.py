@@ -109,7 +109,7 @@ class _Occupancy:
             return Action.QUEUE, why
         if not (why := self.lacks_room(case)):
             return Action.NONE, Why(Reason.ROOM)
-        if not self.count and not self.scene.claims:
+        if not self.count and not self.scene.memory_is_claimed:
             return Action.NONE, Why(Reason.ALONE)
         # Waiting for work that ends is fine. Beside work that does not, it must take turns.
         overdue = lasted(case.track.held_s, self.scene.now_s, case.treatment.max_pause_s)

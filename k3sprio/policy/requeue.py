@@ -8,7 +8,7 @@ from k3sprio.model.reasons import Reason
 from k3sprio.policy.headroom import stuck_bytes
 from k3sprio.policy.values import Case, Holds, Restraints, Scene
 
-_BEFORE_START_S, _RACING_S, _WATCHFUL_S, _CALM_S = 0.2, 0.5, 1.0, 2.0
+_BEFORE_START_S, RACING_S, _WATCHFUL_S, _CALM_S = 0.2, 0.5, 1.0, 2.0
 AT_REST_S = 5.0  # well inside the watchdog's patience
 _WORTH_SWAPPING_BYTES = 32 * MIB
 
@@ -24,7 +24,7 @@ def requeue_after_s(
         return _BEFORE_START_S
     batch = [decisions[case] for case in scene.admitted]
     if any(each.swap_out_bytes for each in batch):
-        return _RACING_S
+        return RACING_S
     may_wake = any(case.why.reason is Reason.IDLE for case in scene.cases)
     fetching = any(each.swap_in for each in batch)
     # CPU above the floor is what a stall would have to take back.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import Action, Backoff, Pool, Track, Treatment, Why
+from k3sprio.model.plans import Action, Backoff, Pool, Reservations, Track, Treatment, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Node, Override, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Resources, Workload
@@ -66,6 +66,7 @@ class Scene:
     queued: Sequence[Case]
     out_of_memory: bool = False  # priority work waits for RAM that only a batch pod's end can free
     replacements: Mapping[Case, Case] = field(default_factory=dict)  # rolling updates: new to old
+    reservations: Reservations = field(default_factory=dict)
 
     @property
     def now_s(self) -> float:
@@ -74,6 +75,10 @@ class Scene:
     @property
     def node(self) -> Node:
         return self.snapshot.box.node
+
+    @property
+    def memory_is_claimed(self) -> bool:
+        return bool(self.claims or self.reservations)
 
     @property
     def ram_is_tight(self) -> bool:

@@ -1,11 +1,12 @@
 """A status as lines of plain text, for `status`, `explain`, `plan` and the dashboard."""
 
+import math
 from collections.abc import Sequence
 
 from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.printing import printable
-from k3sprio.model.quantities import cpu_quantity
-from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, Status, WorkloadStatus
+from k3sprio.model.quantities import MIB, cpu_quantity
+from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, RoomStatus, Status, WorkloadStatus
 from k3sprio.render.figures import UNKNOWN, cores, counted, cpu_and_memory, duration, size
 from k3sprio.render.tables import section, table
 
@@ -19,7 +20,8 @@ def workload_title(pod: WorkloadStatus) -> str:
 def status_lines(status: Status, *, everything: bool = False) -> list[str]:
     """Normal and finished workloads are only counted, unless they have a warning."""
     pods = [pod for pod in status["pods"] if everything or _matters(pod)]
-    lines = [printable(status["summary"]), "", *node_lines(status["node"], status["pool"]), ""]
+    lines = [printable(status["summary"]), "", *node_lines(status["node"], status["pool"])]
+    lines += [*_room_lines(status), ""]
     if pods:
         lines += workload_table(pods)
     else:
@@ -80,6 +82,29 @@ def node_lines(node: NodeStatus, pool: PoolStatus) -> list[str]:
     return table(list(zip(names, [*table(usage), waits], strict=True)))
 
 
+def room_text(room: RoomStatus) -> str:
+    text = f"{size(room['free_bytes'])} at once"
+    if room["swappable_bytes"] < MIB:
+        return text
+    swap_out_s = room["swap_out_s"]
+    when = "by swapping" if swap_out_s is None else f"in {duration(math.ceil(swap_out_s))}"
+    return f"{text}, {size(room['swappable_bytes'])} more {when}"
+
+
+def _room_lines(status: Status) -> list[str]:
+    if "room" not in status:  # the service is of an earlier release
+        return []
+    rows = [
+        f"{size(each['size_bytes'])} for {each['holder']}, "
+        f"expires in {duration(each['expires_in_s'])}"
+        for each in status["reservations"]
+    ]
+    if missing_bytes := status["room"]["missing_bytes"]:
+        rows.append(f"{size(missing_bytes)} is still to be freed.")
+    room = f"Room      new priority work can have {room_text(status['room'])}"
+    return [room, *section("Reserved", rows)]
+
+
 def workload_table(pods: Sequence[WorkloadStatus]) -> list[str]:
     """Priority work first; the queue in its order."""
     rows = [("WORKLOAD", "ROLE", "STATE", "CPU", "RAM", "SWAP", "HELD", "REASON")]
@@ -107,11 +132,12 @@ def warning_lines(pods: Sequence[WorkloadStatus]) -> list[str]:
 
 def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
     """A section with the pool's arithmetic, and any further rows under it."""
+    reserved = "reserved" in pool and pool["reserved"]["memory_bytes"]
     terms = [
         ("  allocatable", pool["allocatable"]),
         ("- margin", pool["margin"]),
         ("- system", pool["system"]),
-        ("- other pods", pool["others"]),
+        ("- other pods and reservations" if reserved else "- other pods", pool["others"]),
         *([("+ overcommit", pool["overcommit"])] if any(pool["overcommit"].values()) else []),
         ("= pool" if all(pool["size"].values()) else "= pool, never below 0", pool["size"]),
         ("  needed by running batch", pool["charged"]),

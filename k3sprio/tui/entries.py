@@ -13,6 +13,7 @@ from k3sprio.tui.table import Column, width_left
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys((Verb.PRIORITY_START, Verb.PRIORITY_RUNNING, Verb.PRIORITY_END), Tone.PRIORITY),
+    **dict.fromkeys((Verb.RESERVE, Verb.RESERVATION_END), Tone.PRIORITY),
     **dict.fromkeys((Verb.ADMIT, Verb.START, Verb.RESUME, Verb.PROBLEM_CLEARED), Tone.GOOD),
     **dict.fromkeys((Verb.THROTTLE, Verb.WARN, Verb.REMEDY), Tone.WARN),
     **dict.fromkeys((Verb.PAUSE, Verb.SWAP_OUT), Tone.PAUSED),

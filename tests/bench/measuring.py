@@ -31,6 +31,13 @@ class Samples(defaultdict):
             figures = f"{median:8.4g}  {spread:18} {len(values):3} {self.ratio(setup):7.3f}"
             print(f"  {setup:20}{figures}  {bar}")
 
+    def judge(self, setup, target, regression):
+        """Prints the ratio beside its target. Only a ratio beyond `regression` is a failure."""
+        ratio = self.ratio(setup)
+        verdict = "met" if ratio <= target else "missed"
+        print(f"\n{self.title}, {setup}: {ratio:.2f} times (target {target}: {verdict})")
+        assert ratio <= regression
+
 
 def timed_start(ns, manifest):
     """A pod, and the seconds from its creation until the API server says that it runs."""

@@ -1,5 +1,7 @@
 """Pushing memory to swap. The kernel does the work in the writer's time, so this has a worker."""
 
+import time
+from collections import deque
 from collections.abc import Mapping
 
 from k3sprio.host.cgroup.tree import Cgroup
@@ -10,6 +12,7 @@ from k3sprio.runtime.worker import Worker
 
 _STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
 _NICENESS = 10
+_TIMED_STEPS, _LEAST_TIMED_BYTES = 64, 128 * MIB  # the first steps may only fill zswap
 
 
 def give_way_to_other_threads() -> None:
@@ -20,6 +23,8 @@ def give_way_to_other_threads() -> None:
 class Reclaimer:
     def __init__(self, *, has_memory_reclaim: bool, takes_swappiness: bool = False) -> None:
         self._has_memory_reclaim, self._takes_swappiness = has_memory_reclaim, takes_swappiness
+        self.bytes_per_s: int | None = None  # of RAM freed, over the latest steps
+        self._timed: deque[tuple[int, float]] = deque(maxlen=_TIMED_STEPS)
         self._goals: dict[Cgroup, int] = {}
         self._worker = Worker("reclaimer", self._run, essential=True)
         self._worker.start()
@@ -35,11 +40,19 @@ class Reclaimer:
         while worker.wait():
             while goals := self._goals:
                 cgroup, left_bytes = next(iter(goals.items()))
+                began_s = time.monotonic()
                 freed_bytes = self._step(cgroup, min(left_bytes, _STEP_BYTES))
+                self._note_speed(freed_bytes, time.monotonic() - began_s)
                 if 0 < freed_bytes < left_bytes:
                     goals[cgroup] = left_bytes - freed_bytes
                 else:
                     del goals[cgroup]
+
+    def _note_speed(self, freed_bytes: int, took_s: float) -> None:
+        if freed_bytes > 0:
+            self._timed.append((freed_bytes, took_s))
+        if (timed_bytes := sum(size for size, _ in self._timed)) >= _LEAST_TIMED_BYTES:
+            self.bytes_per_s = int(timed_bytes / sum(seconds for _, seconds in self._timed))
 
     def _step(self, cgroup: Cgroup, size_bytes: int) -> int:
         before_bytes = cgroup.read_int("memory.current") or 0

@@ -1,7 +1,9 @@
 import pytest
 
+from k3sprio.engine.commands import Command
 from k3sprio.engine.loop import Engine
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.quantities import GIB
 from tests.fast.builders import WAITING, batch, config, observation, pod, priority
 
 JOB, URGENT = batch("job"), priority("urgent")
@@ -131,3 +133,34 @@ def test_before_its_first_look_the_engine_says_that_it_is_starting():
     assert engine.status() is None
     with pytest.raises(K3sprioError, match="still starting"):
         engine.explain("job")
+
+
+def test_a_reservation_outlasts_a_restart_and_the_history_tells_how_each_ended(service):
+    def reserve():
+        return service.engine.submit(Command("reserve", "ada", size_bytes=2 * GIB))
+
+    service.show(priority("camera", memory="2Gi"))
+    assert reserve() == "2.0Gi of memory is reserved for 5m."
+    service.stop()
+    service.box.entries.clear()
+    service.start()
+    (reservation,) = service.engine.status()["reservations"]
+    assert reservation == {
+        "holder": "ada",
+        "cronjob": "",
+        "size_bytes": 2 * GIB,
+        "expires_in_s": 300,
+    }
+    service.wait(300)
+    reserve()
+    service.order("cancel-reservation")
+    reserve()
+    service.show(priority("urgent", memory="1Gi"))
+
+    told = [e for e in service.box.entries if e.verb == "reservation-end"]
+    assert [each.reason for each in told] == ["expired", "cancelled", "taken-over"]
+    assert (
+        told[-1].message
+        == "Priority work took over the reservation: default/urgent (2.0Gi for ada)"
+    )
+    assert [e.size_bytes for e in service.box.entries if e.verb == "reserve"] == [2 * GIB] * 3

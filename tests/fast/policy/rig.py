@@ -1,6 +1,11 @@
 """A run of plans over pods whose use the test sets by hand."""
 
+from dataclasses import replace
+
+from k3sprio.engine.commands import Command
+from k3sprio.engine.reserving import reserve
 from k3sprio.model.plans import State
+from k3sprio.model.quantities import parse_bytes
 from k3sprio.model.workloads import Phase
 from k3sprio.policy.planner import plan
 from tests.fast.builders import config, in_phase, node, snapshot
@@ -36,6 +41,12 @@ class Rig:
         for uid in uids:
             del self.workloads[uid]
             self.usage.pop(uid, None)
+        return self._look()
+
+    def reserve(self, size, for_s=None):
+        order = Command("reserve", "root", for_s=for_s, size_bytes=parse_bytes(size))
+        reserved, _ = reserve(order, self._state.reservations, self.plan, self.now_s)
+        self._state = replace(self._state, reservations=reserved)
         return self._look()
 
     def wait(self, seconds=1):

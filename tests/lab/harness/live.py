@@ -9,7 +9,7 @@ from .waiting import wait_for
 
 START_S = 120
 CONTROLLERS = {
-    "batch/v1": ("jobs",),
+    "batch/v1": ("cronjobs", "jobs"),
     "apps/v1": ("deployments", "replicasets", "daemonsets", "statefulsets"),
 }
 

@@ -1,0 +1,105 @@
+"""Memory that is made free for priority work before its pod exists."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from k3sprio.model import names
+from k3sprio.model.plans import BY_HAND, Reservation, Reservations, Room, Why
+from k3sprio.model.reasons import Reason
+from k3sprio.model.snapshots import CronJob
+from k3sprio.model.workloads import Role
+from k3sprio.policy.backoff import SLOW_SWAP_BYTES_PER_S
+from k3sprio.policy.headroom import movable_bytes
+from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.values import Case, Scene, titles, total_charge
+
+_TAKEOVER_PERCENT = 50  # of its size, so that a small pod that comes by does not end it
+_PEAK_PERCENT = 110  # of the most that a CronJob's pods have used
+_LEAST_LEAD_S = 10  # the loop may rest for half of this
+_LEAD_PER_MOVE = 2
+_GRACE_S = 30  # for the CronJob controller to create the pod
+
+
+def settle(
+    reservations: Reservations, claims: Sequence[Case], now_s: float
+) -> tuple[Reservations, Mapping[str, Why]]:
+    """Those that go on, and why each of the others has ended."""
+    ended = {}
+    for key, each in reservations.items():
+        takers = [c for c in claims if _key_of(c) == key and c.workload.uid not in each.beside]
+        if total_charge(takers).memory_bytes * 100 >= each.size_bytes * _TAKEOVER_PERCENT:
+            ended[key] = Why(Reason.TAKEN_OVER, titles(takers))
+        elif now_s >= each.until_s:
+            ended[key] = Why(Reason.EXPIRED)
+    return {key: each for key, each in reservations.items() if key not in ended}, ended
+
+
+def measure_room(scene: Scene, swap_out_bytes: int, *, may_swap: bool) -> Room:
+    """`swap_out_bytes` is what this plan pushes to swap."""
+    available_bytes, reserved_bytes = scene.node.available_bytes, scene.pool.reserved_bytes
+    return Room(
+        free_bytes=max(0, available_bytes - scene.pool.margin.memory_bytes),
+        swappable_bytes=movable_bytes(scene) if may_swap else 0,
+        missing_bytes=reserved_bytes and max(reserved_bytes - available_bytes, swap_out_bytes),
+    )
+
+
+def track_peaks(scene: Scene, before: Mapping[str, int]) -> Mapping[str, int]:
+    """The most memory that each priority CronJob's pods have used together."""
+    peaks: Counter[str] = Counter()
+    for case in scene.claims:
+        peaks[_key_of(case)] += case.usage.memory_bytes
+    peaks |= Counter(before)
+    known = {cronjob.pod.title for cronjob in scene.snapshot.box.cronjobs}
+    return {key: peak_bytes for key, peak_bytes in peaks.items() if key in known}
+
+
+def reserve_for_cronjobs(scene: Scene, room: Room, peaks: Mapping[str, int]) -> Reservations:
+    """New ones, for each run that is near and would have to wait for swap."""
+    speed_bytes_per_s = scene.node.swap.reclaim_bytes_per_s or SLOW_SWAP_BYTES_PER_S
+    free_bytes, due = room.free_bytes - scene.pool.reserved_bytes, {}
+    for cronjob in scene.snapshot.box.cronjobs:
+        key = cronjob.pod.title
+        wanted_bytes = peaks.get(key, 0) * _PEAK_PERCENT // 100 or cronjob.memory_bytes
+        size_bytes = min(wanted_bytes, free_bytes + room.swappable_bytes)
+        if size_bytes <= max(0, free_bytes) or key in scene.reservations:
+            continue
+        lead_s = _LEAST_LEAD_S + _LEAD_PER_MOVE * (size_bytes - free_bytes) / speed_bytes_per_s
+        if (wait_s := _wait_s(cronjob, scene, lead_s)) is not None:
+            beside = tuple(case.workload.uid for case in scene.claims)
+            until_s = scene.now_s + wait_s + _GRACE_S
+            due[key] = Reservation(f"CronJob {key}", size_bytes, until_s, beside)
+    return due
+
+
+def _wait_s(cronjob: CronJob, scene: Scene, lead_s: float) -> float | None:
+    """Until its next run, if that is priority work and near. Batch keeps half of each period."""
+    if not cronjob.will_run or treatment_of(cronjob.pod, scene.config).role is not Role.PRIORITY:
+        return None
+    now_at = scene.snapshot.now_at
+    if not (runs := _runs_around(cronjob.schedule, cronjob.time_zone, int(now_at // 60))):
+        return None
+    last_at, next_at = runs
+    return next_at - now_at if next_at - now_at <= min(lead_s, (next_at - last_at) / 2) else None
+
+
+@lru_cache(maxsize=256)
+def _runs_around(schedule: str, time_zone: str, minute: int) -> tuple[float, float] | None:
+    """The last run and the next, as Unix times. With no zone it is the node's, as it is for k3s."""
+    from croniter import croniter  # most nodes never need it, and it costs memory
+
+    try:
+        now = datetime.fromtimestamp(minute * 60 + 30, ZoneInfo(time_zone) if time_zone else None)
+        last, following = (croniter(schedule, now) for _ in range(2))
+        return last.get_prev(datetime).timestamp(), following.get_next(datetime).timestamp()
+    except (KeyError, ValueError, OSError):  # such as `@every 1h`, which names no time
+        return None
+
+
+def _key_of(case: Case) -> str:
+    """Of the reservation that it could take over."""
+    cronjobs = (owner.name for owner in case.workload.owners if owner.kind == "CronJob")
+    return next((names.title_of(case.workload.namespace, name) for name in cronjobs), BY_HAND)
