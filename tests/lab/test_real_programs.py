@@ -16,6 +16,7 @@ from tests.lab.scenarios import REACTION_S
 # With what the system holds, this leaves about an eighth of RAM.
 MOST_OF_RAM_MIB = 1400
 OVER_THREE_PROBES_S = 35
+CALM_MILLIS = 100
 each_run = pytest.mark.parametrize("run", range(int(os.environ.get("K3SPRIO_LAB_RUNS", "1"))))
 
 
@@ -29,7 +30,17 @@ def is_swapped_out(job):
     return job.swap_mib() > job.program.memory_mib / 2
 
 
+def wait_until_calm(lab):
+    """While the kubelet is busy the pool is small, and a Job would queue until ffmpeg ends."""
+
+    def pool_is_whole():
+        return lab.service.status()["pool"]["system"]["cpu_millis"] <= CALM_MILLIS
+
+    wait_for(pool_is_whole, 120, "the node to be calm", poll_s=2)
+
+
 def swap_out_and_back(lab, ns, chosen):
+    wait_until_calm(lab)
     began, oom_kills = time.monotonic(), lab.oom_kills()
 
     def note(step):

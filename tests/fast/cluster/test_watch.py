@@ -173,12 +173,16 @@ def test_a_failing_watch_on_probes_is_trouble(server, view):
     wait_for(lambda: not view.trouble)
 
 
+LIMITED = {"containers": [{"name": "main", "resources": {"limits": {"memory": "1Gi"}}}]}
+HOURLY = {"schedule": "@hourly", "jobTemplate": {"spec": {"template": {"spec": LIMITED}}}}
+
+
 @pytest.mark.parametrize(("policy", "replaced_by"), [("Replace", "sync"), ("Forbid", "")])
 def test_the_view_and_the_webhook_see_a_pods_job_and_cronjob(
     server, api, view, policy, replaced_by
 ):
     batch, job = "/apis/batch/v1/namespaces/default", "sync-29472480"
-    spec = {"concurrencyPolicy": policy}
+    spec = {"concurrencyPolicy": policy, **HOURLY}
     server.put(f"{batch}/cronjobs", thing("CronJob", "sync", "default", spec=spec))
     server.put(f"{batch}/jobs", thing("Job", job, "default", spec={"activeDeadlineSeconds": 60}))
     made = server.put(PODS, running(pod(owner=f"Job/{job}", activeDeadlineSeconds=60)))
@@ -190,6 +194,21 @@ def test_the_view_and_the_webhook_see_a_pods_job_and_cronjob(
     assert (seen.replaced_by_cronjob, seen.job_deadline_s) == (replaced_by, 60)
     assert (own.replaced_by_cronjob, own.job_deadline_s, own.deadline_s) == ("", None, 60)
     assert lookups.complete(api, parse_pod(made)) == seen
+
+
+def test_a_cronjobs_pods_get_their_namespaces_role_and_several_nodes_hide_it(server, view):
+    server.put(
+        "/api/v1/namespaces", thing("Namespace", "edge", labels={"k3sprio.io/role": "priority"})
+    )
+    server.put(
+        "/apis/batch/v1/namespaces/edge/cronjobs", thing("CronJob", "scan", "edge", spec=HOURLY)
+    )
+    view.start()
+    wait_for(lambda: [each.pod.namespace_role for each in view.cronjobs()] == ["priority"])
+    (scan,) = view.cronjobs()
+    assert (scan.pod.title, scan.schedule, scan.memory_bytes) == ("edge/scan", "@hourly", 1 << 30)
+    server.put("/api/v1/nodes", node("other"))
+    wait_for(lambda: view.cronjobs() == ())
 
 
 def test_the_view_has_all_that_the_node_can_allocate(server, view):

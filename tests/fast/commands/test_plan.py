@@ -114,6 +114,7 @@ def test_the_pool_adds_up(plan):
         "overcommit": 0,
         "size": 2800,
         "charged": 1000,
+        "reserved": 0,
     }
 
 
