@@ -2,7 +2,6 @@ import com.sun.net.httpserver.HttpServer;
 import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.SplittableRandom;
 
 /** Keeps writing to every page of a 450 MiB heap of noise, and answers HTTP meanwhile. */
 public class HotHeap {
@@ -20,8 +19,7 @@ public class HotHeap {
         server.start();
 
         long[][] rows = new long[HEAP_MIB * ROWS_PER_MIB][];
-        SplittableRandom random = new SplittableRandom(1);
-        for (int row = 0; row < rows.length; row++) rows[row] = noise(random);
+        for (int row = 0; row < rows.length; row++) rows[row] = noise((long) row * ROW_LONGS);
         System.out.println("working");
 
         do {
@@ -39,9 +37,15 @@ public class HotHeap {
         System.exit(0);
     }
 
-    static long[] noise(SplittableRandom random) {
+    /** SplitMix64, with no call in the loop: see "A box that hangs" in docs/lab.md. */
+    static long[] noise(long before) {
         long[] row = new long[ROW_LONGS];
-        for (int i = 0; i < row.length; i++) row[i] = random.nextLong();
+        for (int i = 0; i < row.length; i++) {
+            long bits = 1 + (before + i + 1) * 0x9e3779b97f4a7c15L;
+            bits = (bits ^ (bits >>> 30)) * 0xbf58476d1ce4e5b9L;
+            bits = (bits ^ (bits >>> 27)) * 0x94d049bb133111ebL;
+            row[i] = bits ^ (bits >>> 31);
+        }
         return row;
     }
 
