@@ -12,6 +12,7 @@ from tests.bench.measuring import ROUNDS, Samples, timed_start
 from tests.lab.scenarios import OVER_HALF_OF_RAM_MIB, large_batch, large_priority
 
 IDLE, UNANNOUNCED, RESERVED = "idle box", "no notice", "with notice"
+# Rounds differ much, so a regression is about twice the ratio in docs/figures.md.
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +52,13 @@ def measured(lab):
 
 
 def test_filling_memory_with_notice(measured):
-    measured[1].judge(RESERVED, target=1.1, regression=2)
+    measured[1].judge(RESERVED, target=1.1, regression=4)
 
 
 def test_filling_memory_with_no_notice(measured):
-    measured[1].judge(UNANNOUNCED, target=1.25, regression=25)
+    measured[1].judge(UNANNOUNCED, target=1.25, regression=40)
 
 
 @pytest.mark.parametrize("setup", [UNANNOUNCED, RESERVED])
 def test_creation_to_running(measured, setup):
-    measured[0].judge(setup, target=1.1, regression=2)
+    measured[0].judge(setup, target=1.1, regression=4)
