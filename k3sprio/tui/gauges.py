@@ -9,7 +9,6 @@ from typing import Literal
 from k3sprio.model.quantities import MIB
 from k3sprio.model.status import NodeStatus, PoolStatus, Status
 from k3sprio.render.figures import cores, cpu_and_memory, size
-from k3sprio.render.status import room_text
 from k3sprio.tui.spans import Line, Span, Tone, fit
 
 Use = Literal["cpu_millis", "memory_bytes", "swap_bytes"]
@@ -51,7 +50,7 @@ def use_lines(status: Status, marks: str, width: int) -> list[Line]:
         gauge("RAM", "memory_bytes", used["memory_bytes"], capacity["memory_bytes"], size),
         gauge("Swap", "swap_bytes", swap["used_bytes"], swap_bytes, size),
         _legend(status, marks, width),
-        [*_pool_line(status["pool"]), *_room_spans(status)],
+        _pool_line(status["pool"]),
     ]
 
 
@@ -82,12 +81,6 @@ def _pool_line(pool: PoolStatus) -> Line:
         ("Batch/pool ", Tone.QUIET),
         (f"{cpu}/{pool_cpu} CPU, {memory}/{pool_memory}", Tone.PLAIN),
     ]
-
-
-def _room_spans(status: Status) -> Line:
-    if "room" not in status:  # the service is of an earlier release
-        return []
-    return [("  Room ", Tone.QUIET), (room_text(status["room"]), Tone.PLAIN)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from textual.containers import Horizontal
 from k3sprio.history.records import Row
 from k3sprio.model.names import ROLE_LABEL
 from k3sprio.model.status import NodeStatus, Status, WorkloadStatus
-from k3sprio.render.status import workload_title
+from k3sprio.render.status import room_text, workload_title
 from k3sprio.tui import gauges, workloads
 from k3sprio.tui.actions import ask_to_pause, ask_to_resume
 from k3sprio.tui.canvas import Canvas
@@ -87,6 +87,9 @@ class Now(View):
         if status:
             marks = gauges.TEXTURED if self.app.no_color else gauges.SOLID
             self._use.draw(partial(gauges.use_lines, status, marks))
+            room = status.get("room")  # the service may be of an earlier release
+            if (subtitle := f"Room {room_text(room)}" if room else "") != self._use.border_subtitle:
+                self._use.border_subtitle = subtitle  # setting it repaints the panel
             self._trends.draw(partial(gauges.trend_lines, list(self._samples)))
         unlabelled = status and all(pod["role"] == "normal" for pod in pods)
         self._first_steps.show(*FIRST_STEPS if unlabelled else ())

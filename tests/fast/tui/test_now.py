@@ -14,6 +14,7 @@ async def test_the_first_screen_says_what_is_held_back_and_why(rig, size):
     async with dashboard(rig.source(), size) as operator:
         await operator.sees("default/infer has priority", "Queue · 1", "backfill", "no-room")
         await operator.sees("900Mi/32.0Gi", "Swap out", "12%", "q Quit")
+        await operator.sees("Room ", " at once, ")
         row = next(line for line in operator.lines if "train" in line).split()
         assert row[2:7] == ["batch", "paused", "0.00", "100Mi", "900Mi"]
         assert row[8].startswith("priority-running")
