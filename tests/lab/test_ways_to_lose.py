@@ -90,7 +90,7 @@ def test_pods_that_together_outgrow_swap_are_warned_and_survive(lab, ns, swap):
     for pod in batch:
         pod.wait_loaded()
     for pod in batch:
-        assert "together" in warning(lab, pod, "no-swap")
+        assert "batch work could need 1.2Gi of swap" in warning(lab, pod, "no-swap")
 
     urgent = ns.submit(filling(1300))
     survive_a_shortage(lab, batch, urgent)
