@@ -28,12 +28,12 @@ def urgently() -> Iterator[None]:
             _urgent.remove(threading.get_ident())
             if not _urgent:
                 _announce(urgent=False)
+                _changed.notify_all()
 
 
 def _announce(*, urgent: bool) -> None:
     for listener in listeners:
         listener(urgent)
-    _changed.notify_all()
 
 
 def give_way(timeout_s: float) -> None:
