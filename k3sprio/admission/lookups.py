@@ -18,7 +18,7 @@ _SIBLINGS_S = 5
 def complete(api: Reader, pod: Workload) -> Workload:
     role = context.read_namespace(api.get(f"/api/v1/namespaces/{pod.namespace}"))
     jobs = _named(api, "jobs", pod.namespace, context.job_of(pod))
-    cronjobs = _named(api, "cronjobs", pod.namespace, context.cronjob_of(pod))
+    cronjobs = _named(api, "cronjobs", pod.namespace, pod.cronjob)
     deadlines, replacing = map(context.read_job, jobs), map(context.read_cronjob, cronjobs)
     return context.Context([role], [], deadlines, replacing).complete(pod)
 

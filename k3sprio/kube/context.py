@@ -60,10 +60,6 @@ def job_of(workload: Workload) -> str | None:
     return next((owner.name for owner in workload.owners if owner.kind == "Job"), None)
 
 
-def cronjob_of(workload: Workload) -> str | None:
-    return next((owner.name for owner in workload.owners if owner.kind == "CronJob"), None)
-
-
 class Context:
     def __init__(
         self,
@@ -84,7 +80,7 @@ class Context:
         selectors = self._selectors.get(pod.namespace, ())
         served = any(selector.items() <= pod.labels.items() for selector in selectors)
         deadline_s = self._deadlines.get((pod.namespace, job_of(pod) or ""))
-        cronjob = cronjob_of(pod) or ""
+        cronjob = pod.cronjob or ""
         replaced = (pod.namespace, cronjob) in self._replacing
         if role is None and not served and not deadline_s and not replaced:
             return pod

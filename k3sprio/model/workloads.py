@@ -204,6 +204,11 @@ class Workload:
         return title_of(self.namespace, self.name)
 
     @property
+    def cronjob(self) -> str | None:
+        """The name of the CronJob that it is a run of."""
+        return next((owner.name for owner in self.owners if owner.kind == "CronJob"), None)
+
+    @property
     def given_up(self) -> Resources:
         return self.ledger - self.requests
 

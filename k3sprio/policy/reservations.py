@@ -101,5 +101,5 @@ def _runs_around(schedule: str, time_zone: str, minute: int) -> tuple[float, flo
 
 def _key_of(case: Case) -> str:
     """Of the reservation that it could take over."""
-    cronjobs = (owner.name for owner in case.workload.owners if owner.kind == "CronJob")
-    return next((names.title_of(case.workload.namespace, name) for name in cronjobs), BY_HAND)
+    pod = case.workload
+    return names.title_of(pod.namespace, pod.cronjob) if pod.cronjob else BY_HAND
