@@ -104,6 +104,7 @@ _NAMES = {
         "Original": "host.cgroup.writer:Original",
         "write_intent": "host.cgroup.writer:write_intent",
     },
+    "host.settings": {"real_disks": "host.disks:real_disks"},
     "model.journal": {"Entry": "Event"},
     "model.plans": {"Spell": "Backoff"},
     "model.snapshots": {"Hold": "Override"},

@@ -222,6 +222,7 @@ class SwapConfig(Section):
     evict: bool = False
     daily_write_budget_bytes: Bytes | None = None
     trim: bool = False
+    copy_ahead: AnyCase[Literal["auto", "always", "never"]] = "auto"
     memory_low: AnyCase[Literal["priority", "all", "none"]] = "priority"
 
     @model_validator(mode="after")

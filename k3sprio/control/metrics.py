@@ -145,6 +145,7 @@ def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
     readings: list[tuple[str, str, Callable[[WorkloadStatus], float | None]]] = [
         ("swap_bytes", "A workload's memory in swap.", lambda pod: pod["swap_bytes"]),
         ("memory_bytes", "A workload's memory in RAM.", lambda pod: pod["memory_bytes"]),
+        ("copied_bytes", "Its memory in RAM that has a copy in swap.", lambda p: p["copied_bytes"]),
         ("held_back_seconds", "How long it has been held back.", lambda pod: pod["held_back_s"]),
     ]
     for name, meaning, read in readings:

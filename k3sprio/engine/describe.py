@@ -78,6 +78,7 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         "cpu_millis": usage.cpu_millis if usage else None,
         "memory_bytes": usage.memory_bytes if usage else None,
         "swap_bytes": usage.swap_bytes if usage else None,
+        "copied_bytes": usage.copied_bytes if usage else None,
         "cpu_cap_millis": decision.cpu_cap_millis,
         "memory_cap_bytes": decision.memory_cap_bytes,
         "settings": _settings(decision),
@@ -170,10 +171,12 @@ def _pool(plan: Plan) -> PoolStatus:
 
 def _room(snapshot: Snapshot, plan: Plan) -> RoomStatus:
     room, speed_bytes_per_s = plan.room, snapshot.box.node.swap.reclaim_bytes_per_s
+    uncopied_bytes = room.swappable_bytes - room.copied_bytes
     return {
         "free_bytes": room.free_bytes,
-        "swappable_bytes": room.swappable_bytes,
-        "swap_out_s": room.swappable_bytes / speed_bytes_per_s if speed_bytes_per_s else None,
+        "copied_bytes": room.copied_bytes,
+        "swappable_bytes": uncopied_bytes,
+        "swap_out_s": uncopied_bytes / speed_bytes_per_s if speed_bytes_per_s else None,
         "missing_bytes": room.missing_bytes,
     }
 
@@ -198,6 +201,9 @@ def _notes(decision: Decision) -> Iterator[str]:
         return
     if any(container.has_readiness_probe for container in workload.containers):
         yield "NotReady is expected while it is paused, and passes when it resumes."
+    if caps := decision.disk_caps_bytes_per_s:
+        speed = human_bytes(min(caps.values()))
+        yield f"It gets {speed} a second of a disk that priority work is using."
     if workload.raised_probes:
         yield "Probe failures do not count towards a restart while k3sprio slows or pauses it."
     for each in decision.failing_probes:
@@ -227,6 +233,8 @@ def _swap_note(container: Container, decision: Decision) -> str:
     treatment = decision.treatment
     if treatment.role is Role.PRIORITY:
         return "priority work is never swapped"
+    if decision.raised_swap_bytes:
+        return "set by k3sprio, with room to keep a copy of its memory"
     if treatment.swap_bytes is not None:
         return "set by k3sprio" if treatment.swap_bytes else "swap is turned off for it"
     if treatment.system:

@@ -43,6 +43,7 @@ class Checkpoint:
     day_started_s: float = NEVER_S
     written_before_bytes: int = 0
     reservations: Reservations = field(default_factory=dict)
+    peaks_bytes: Mapping[str, int] = field(default_factory=dict)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -60,7 +61,8 @@ def _parse(stored: Json) -> Checkpoint:
         for key, each in stored.get("reservations", {}).items()
     }
     swap = float(stored["day_started_s"]), int(stored["written_before_bytes"])
-    return Checkpoint(holds, *swap, reservations)
+    peaks = {key: int(size_bytes) for key, size_bytes in stored.get("peaks_bytes", {}).items()}
+    return Checkpoint(holds, *swap, reservations, peaks)
 
 
 class Backend(Protocol):
@@ -102,6 +104,7 @@ class Engine:
                 day_started_s=saved.day_started_s, written_before_bytes=saved.written_before_bytes
             ),
             reservations=saved.reservations,
+            peaks_bytes=saved.peaks_bytes,
         )
         self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
         self._transitions = Transitions()
@@ -200,8 +203,9 @@ class Engine:
         }
 
     def _save_checkpoint(self) -> None:
-        swap, reserved = self._state.swap, self._state.reservations
-        saved = Checkpoint(self._overrides, swap.day_started_s, swap.written_before_bytes, reserved)
+        state = self._state
+        swap = state.swap.day_started_s, state.swap.written_before_bytes
+        saved = Checkpoint(self._overrides, *swap, state.reservations, state.peaks_bytes)
         if self._checkpoint_file and saved != self._checkpoint:
             self._checkpoint = saved
             write_checkpoint(self._checkpoint_file, saved)

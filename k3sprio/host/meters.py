@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from k3sprio.host.cgroup.tree import Cgroup, number_after
+from k3sprio.host.disks import disk_counters
 from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.procfs import PAGE_BYTES, Procfs, pressure_field
-from k3sprio.model.snapshots import Node, Usage
+from k3sprio.model.snapshots import DiskTraffic, Node, Usage
 from k3sprio.model.workloads import Resources
 
 _SHORTEST_SPAN_S = 0.4  # a rate over less is mostly noise
@@ -70,6 +71,13 @@ def _disk_available_percent(paths: Sequence[str]) -> int | None:
     return min(percents, default=None)
 
 
+def measure_disks(cgroup: Cgroup, rates: Rates, now_s: float) -> dict[str, DiskTraffic]:
+    """Those that it uses now. A disk is missing from the counters until its first request."""
+    rate = rates.update(now_s, disk_counters(cgroup))
+    disks = {key.partition(" ")[0] for key, value in rate.items() if value > 0}
+    return {d: DiskTraffic(round(rate[f"{d} bytes"]), round(rate[f"{d} ios"])) for d in disks}
+
+
 def measure_workload(
     cgroup: Cgroup, rates: Rates, now_s: float, *, stalls: bool, proc: str = "/proc"
 ) -> Usage | None:
@@ -80,7 +88,8 @@ def measure_workload(
     memory_bytes = max(0, charged_bytes - sum(number_after(key, stat) for key in _DROPPABLE))
     # A page that came back keeps its slot for a while, and would count twice.
     slots_bytes = cgroup.read_int("memory.swap.current") or 0
-    swap_bytes = max(0, slots_bytes - number_after("swapcached ", stat))
+    cached_bytes = min(slots_bytes, number_after("swapcached ", stat))
+    swap_bytes = slots_bytes - cached_bytes
     zswap_bytes = number_after("zswap ", stat)
     counters = {
         "cpu_s": number_after("usage_usec ", cpu_stat) / 1e6,
@@ -103,6 +112,7 @@ def measure_workload(
         zswap_bytes=min(memory_bytes, zswap_bytes),
         cpu_throttled=rate.get("throttles", 0) > 0,
         oom_kills=number_after("oom_kill ", cgroup.read("memory.events")),
+        swap_cached_bytes=cached_bytes,
     )
 
 

@@ -5,19 +5,29 @@ import logging
 import mmap
 import os
 import resource
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The same numbers on every architecture.
 _PIDFD_OPEN, _PIDFD_GETFD, _PROCESS_MADVISE = 434, 438, 440
 _libc = ctypes.CDLL(None, use_errno=True)
 log = logging.getLogger(__name__)
 
-_MCL_CURRENT, _MCL_ONFAULT = 1, 4  # the same on x86-64 and arm64
+_MCL_CURRENT, _MCL_ONFAULT, _MADV_PAGEOUT = 1, 4, 21  # the same on x86-64 and arm64
 
 
 def open_process(pid: int) -> int:
     """A pidfd, which unlike the number never comes to mean another process."""
     return _call(_PIDFD_OPEN, pid, 0)
+
+
+@contextmanager
+def process(pid: int) -> Iterator[int]:
+    pidfd = open_process(pid)
+    try:
+        yield pidfd
+    finally:
+        os.close(pidfd)
 
 
 def copy_descriptor(pidfd: int, descriptor: int) -> int:
@@ -26,8 +36,7 @@ def copy_descriptor(pidfd: int, descriptor: int) -> int:
 
 def can_copy_sockets(pid: int) -> bool:
     try:
-        with ExitStack() as cleanup:
-            cleanup.callback(os.close, owner := open_process(pid))
+        with process(pid) as owner:
             os.close(copy_descriptor(owner, owner))
     except OSError:
         return False
@@ -36,8 +45,17 @@ def can_copy_sockets(pid: int) -> bool:
 
 def will_need(pidfd: int, address: int, size_bytes: int) -> None:
     """Have the kernel read this part of a process's memory from swap."""
+    _advise(pidfd, address, size_bytes, mmap.MADV_WILLNEED)
+
+
+def page_out(pidfd: int, address: int, size_bytes: int) -> None:
+    """Have the kernel start writing the dirty pages of this part to swap, and drop the clean."""
+    _advise(pidfd, address, size_bytes, _MADV_PAGEOUT)
+
+
+def _advise(pidfd: int, address: int, size_bytes: int, advice: int) -> None:
     span = (ctypes.c_size_t * 2)(address, size_bytes)
-    _call(_PROCESS_MADVISE, pidfd, ctypes.addressof(span), 1, mmap.MADV_WILLNEED, 0)
+    _call(_PROCESS_MADVISE, pidfd, ctypes.addressof(span), 1, advice, 0)
 
 
 def _call(number: int, *arguments: int) -> int:

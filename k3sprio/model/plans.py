@@ -52,6 +52,7 @@ class Treatment:
     ignored: tuple[str, ...] = ()  # bad labels and annotations
     keep_probes: bool = False
     probe_cpu_millis: int = 0  # the CPU request that stays, if the kubelet may still restart it
+    most_swap_bytes: int = 0  # how far its swap limit may be raised, to keep copies
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +89,18 @@ class Decision:
     failing_probes: tuple[FailingProbe, ...] = ()
     growth_limit_bytes: int | None = None  # of priority work: it is slowed beyond this much memory
     zswap_cap_bytes: int | None = None
+    raised_swap_bytes: int | None = None  # its swap limit, if copies need more than the treatment's
+    copy_bytes: int = 0  # how much more of its memory may be copied to swap now
+    disk_caps_bytes_per_s: Mapping[str, int] = field(default_factory=dict)  # by MAJOR:MINOR
 
     @property
     def claims(self) -> bool:
         """Whether it is priority work that batch work makes way for."""
         return self.why.reason in (Reason.STARTING, Reason.ACTIVE)
+
+    @property
+    def swap_max_bytes(self) -> int | None:
+        return self.raised_swap_bytes or self.treatment.swap_bytes
 
     @property
     def restrained(self) -> bool:
@@ -133,6 +141,23 @@ class Room:
     free_bytes: int = 0  # at once
     swappable_bytes: int = 0  # once batch work has been swapped out
     missing_bytes: int = 0  # still to be freed for the reservations
+    copied_bytes: int = 0  # of the swappable: what is in swap already, and only has to be dropped
+
+
+@dataclass(frozen=True, slots=True)
+class CopyBudget:
+    """What copying ahead may use now, for all workloads together."""
+
+    size_bytes: int = 0
+    bytes_per_s: int = 0
+    cpu_millis: int = 0
+    has_copies: bool = False  # enough to be worth keeping
+
+
+@dataclass(frozen=True, slots=True)
+class DiskWatch:
+    peak_bytes_per_s: int
+    priority_used_s: float = NEVER_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +201,8 @@ class Track:
     eased_until_s: float = NEVER_S
     admitted: Why | None = None  # its gate is on its way out
     swap_in: SwapIn = SwapIn()
+    expected_bytes: int = 0  # what priority work is about to fill
+    expected_until_s: float = NEVER_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,7 +252,8 @@ class State:
     system_cpu_millis: int = 0  # smoothed
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
     reservations: Reservations = field(default_factory=dict)
-    cronjob_peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # by namespace/name
+    peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # of priority work, by its owner
+    disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,3 +265,4 @@ class Plan:
     sample_probes_s: float | None = None  # how often to read the kubelet's counters, if at all
     room: Room = Room()
     ended_reservations: Mapping[str, Why] = field(default_factory=dict)
+    copy_budget: CopyBudget = CopyBudget()

@@ -9,6 +9,14 @@ EVERYTHING = "*"  # the key of a hold on all workloads
 
 
 @dataclass(frozen=True, slots=True)
+class DiskTraffic:
+    """Reads and writes together."""
+
+    bytes_per_s: int = 0
+    requests_per_s: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """What one workload uses now. A stall is None where the kernel cannot tell."""
 
@@ -24,6 +32,10 @@ class Usage:
     zswap_bytes: int = 0  # of its memory: compressed copies of pages that count as swap too
     cpu_throttled: bool = False  # it ran into the cpu.max of its own cgroup, where our cap goes
     oom_kills: int = 0  # since it started
+    swap_cached_bytes: int = 0  # of its memory: pages that have a slot in swap too
+    copied_bytes: int = 0  # of those: the unchanged ones, which can be dropped without a write
+    # By MAJOR:MINOR, for the disks that it uses now. Measured only beside priority work.
+    disks: Mapping[str, DiskTraffic] = field(default_factory=dict)
 
     @property
     def swappable_bytes(self) -> int:
@@ -39,7 +51,8 @@ class Swap:
     out_bytes_per_s: int = 0
     written_bytes: int = 0  # since boot
     unusable: str = ""  # why pods cannot be moved to it, although it is there
-    reclaim_bytes_per_s: int | None = None  # how fast we free RAM, once that has been measured
+    reclaim_bytes_per_s: int | None = None  # how fast we write to it, once that is measured
+    cached_bytes: int = 0  # slots of pages that are in RAM too, which `used_bytes` leaves out
 
     @property
     def total_bytes(self) -> int:
@@ -68,6 +81,8 @@ class Node:
     # All that is allocatable but CPU and memory: pods, ephemeral-storage, hugepages, devices.
     allocatable_counts: Mapping[str, int] = field(default_factory=dict)
     disk_available_percent: int | None = None  # on the fullest disk that the kubelet watches
+    disks: Mapping[str, DiskTraffic] = field(default_factory=dict)  # those in use, by MAJOR:MINOR
+    has_flash_card: bool = False  # an SD card, eMMC or USB stick, which swap wears out
 
     @property
     def available_bytes(self) -> int:

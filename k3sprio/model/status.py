@@ -48,6 +48,7 @@ class WorkloadStatus(TypedDict):
     cpu_millis: int | None
     memory_bytes: int | None
     swap_bytes: int | None
+    copied_bytes: int | None  # of its memory: what has an up-to-date copy in swap
     cpu_cap_millis: int | None
     memory_cap_bytes: int | None
     settings: dict[str, str]  # the effective value of each annotation that applies to its role
@@ -59,7 +60,7 @@ class WorkloadStatus(TypedDict):
 class SwapStatus(TypedDict):
     disk_bytes: int
     zram_bytes: int
-    used_bytes: int
+    used_bytes: int  # by pages that are not in RAM
     usable_bytes: int
     in_bytes_per_s: int
     out_bytes_per_s: int
@@ -99,7 +100,8 @@ class RoomStatus(TypedDict):
     """The memory that new priority work could have."""
 
     free_bytes: int  # at once
-    swappable_bytes: int  # more, once batch work has been swapped out
+    copied_bytes: int  # more at once, by dropping batch memory that has a copy in swap
+    swappable_bytes: int  # more, once the rest of batch work has been swapped out
     swap_out_s: float | None  # how long that would take, once the speed has been measured
     missing_bytes: int  # still to be freed for the reservations
 

@@ -57,10 +57,10 @@ class NodeBackend:
 
         self._features = probe_features(root, proc)
         self._systemd = Systemd()
-        self._observer = Observer(root, proc)
         self._enforcer = Enforcer(
             root, self._features, self._systemd, INTENT_FILE, engine.record, self._probe_failed
         )
+        self._observer = Observer(root, proc, self._enforcer.dirty_bytes)
         self._probes, self._stopper = ProbeSampler(api, engine.nudge), Stopper(api)
         self._view = ClusterView(api, node_name, engine.nudge, self._probe_failed, node_seen)
         self._writer = ClusterWriter(api, engine.record)

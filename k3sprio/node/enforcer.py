@@ -1,7 +1,8 @@
 """Making the cgroup tree match a plan."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from k3sprio.config.settings import Config
@@ -9,7 +10,9 @@ from k3sprio.host.cgroup import restraints
 from k3sprio.host.cgroup.restraints import Placed, Values
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups, possible_cgroups
 from k3sprio.host.cgroup.writer import FREEZE, OOM_SCORE_ADJ, CgroupFile, CgroupWriter, thaw
+from k3sprio.host.disks import real_disks
 from k3sprio.host.features import Features
+from k3sprio.host.memory.copier import Copier
 from k3sprio.host.memory.grants import Grant, Grants
 from k3sprio.host.memory.oom import OomScores
 from k3sprio.host.memory.prefetcher import Prefetcher
@@ -17,7 +20,7 @@ from k3sprio.host.memory.reclaimer import Reclaimer
 from k3sprio.host.memory.swap import reclaim_takes_swappiness
 from k3sprio.host.systemd import Systemd
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.plans import Action, CopyBudget, Decision, Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, Phase, Probe, Role, Workload
 from k3sprio.probes.waker import Waker
@@ -42,6 +45,7 @@ class Enforcer:
             takes_swappiness=reclaim_takes_swappiness(root),
         )
         self._prefetcher = Prefetcher()
+        self._copier = Copier(self._without_zswap)
         self._oom_scores = OomScores()
         self._wakers: dict[tuple[str, frozenset[Cgroup]], Waker] = {}
 
@@ -52,6 +56,9 @@ class Enforcer:
     @property
     def reclaim_bytes_per_s(self) -> int | None:
         return self._reclaimer.bytes_per_s
+
+    def dirty_bytes(self, cgroup: Cgroup) -> int | None:
+        return self._copier.dirty_bytes(cgroup)
 
     def enforce(self, plan: Plan, config: Config) -> None:
         # A queue can be hundreds long, and nothing in it has a cgroup to look for.
@@ -74,6 +81,8 @@ class Enforcer:
         wanted |= dict.fromkeys(roles)
         for placed in placements:
             wanted |= self._restraint(placed, config)
+        if plan.copy_budget.has_copies:
+            wanted |= restraints.without_khugepaged(self._root)
         self._writer.apply(wanted)
         self._sync_wakers(placements)
         self._set_swap_limits(alive)
@@ -83,6 +92,8 @@ class Enforcer:
         self._prefetcher.want(
             [each for p in placements if p.decision.swap_in for each in p.containers.values()]
         )
+        batch = (p for p in placements if p.decision.treatment.role is Role.BATCH)
+        self._copier.want({p.cgroup: p.decision.copy_bytes for p in batch}, plan.copy_budget)
 
         for placed in placements:
             self._thaw_unexpected(placed)
@@ -93,25 +104,36 @@ class Enforcer:
     def release(self) -> None:
         self._reclaimer.want({})
         self._prefetcher.want(())
+        self._copier.want({}, CopyBudget())
         self._writer.apply({})
         self._sync_wakers([])
 
     def _restraint(self, placed: Placed, config: Config) -> Values:
         decision, high = placed.decision, CgroupFile(placed.cgroup, "memory.high")
         values = restraints.restraint(placed, self._writer.original)
-        if decision.action is Action.THROTTLE and config.batch.disk_bytes_per_second:
-            disks = restraints.real_disks()
-            values |= restraints.disk_limit(placed, config.batch.disk_bytes_per_second, disks)
+        caps, fixed = decision.disk_caps_bytes_per_s, config.batch.disk_bytes_per_second
+        if fixed and decision.action is Action.THROTTLE and not decision.swap_out_bytes:
+            values |= restraints.disk_limit(placed, fixed, real_disks())
+        for disk in caps and caps.keys() & real_disks():
+            values |= restraints.disk_limit(placed, caps[disk], [disk])
         if high_bytes := decision.memory_cap_bytes or decision.growth_limit_bytes:
             values |= restraints.memory_high(placed.cgroup, high_bytes, self._writer.original)
         elif not self._features.memory_reclaim and (decision.swap_out_bytes or decision.restrained):
             values[high] = None
         return values
 
+    @contextmanager
+    def _without_zswap(self, cgroup: Cgroup) -> Iterator[None]:
+        self._writer.overlay("copier", restraints.without_zswap(cgroup))
+        try:
+            yield
+        finally:
+            self._writer.overlay("copier", {})
+
     def _set_swap_limits(self, decisions: list[Decision]) -> None:
         grants: dict[Cgroup, Grant] = {}
         for decision in decisions:
-            workload, size_bytes = decision.workload, decision.treatment.swap_bytes
+            workload, size_bytes = decision.workload, decision.swap_max_bytes
             if workload.kind is Kind.POD and size_bytes is not None:
                 # Setting a property reapplies the device list, which can cost a pod its GPU.
                 containers = () if workload.holds_device else workload.containers

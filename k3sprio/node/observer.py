@@ -1,13 +1,14 @@
 """What the kernel says of the workloads. It needs no API server, and corrects a stale one."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from k3sprio.config.settings import Config
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups, kubepods, number_after
 from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX
-from k3sprio.host.meters import NodeMeter, Rates, measure_workload
+from k3sprio.host.disks import has_flash_card
+from k3sprio.host.meters import NodeMeter, Rates, measure_disks, measure_workload
 from k3sprio.model.plans import NEVER_S, Plan
 from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.snapshots import Node, Observation, Usage
@@ -28,8 +29,16 @@ class _Reading:
 class Observer:
     """Of most normal pods only the sum matters, so they are read again only when that moves."""
 
-    def __init__(self, root: Cgroup, proc: str = "/proc") -> None:
-        self._root, self._proc = root, proc
+    def __init__(
+        self,
+        root: Cgroup,
+        proc: str = "/proc",
+        dirty_bytes: Callable[[Cgroup], int | None] = lambda _: None,
+    ) -> None:
+        self._root, self._proc, self._dirty_bytes = root, proc, dirty_bytes
+        self._has_flash_card = has_flash_card((root.parent.parent / "block").path)
+        self._node_disks = Rates()
+        self._disk_rates: dict[str, Rates] = {}  # of the workloads whose disks are watched
         self._node_meter = NodeMeter(proc)
         self._rates: dict[str, Rates] = {}
         self._all_pods = Rates()
@@ -48,6 +57,8 @@ class Observer:
         self._with_stalls = self._priority | trimmed | probed
         plain = {uid for uid, t in treatments if t.role is Role.NORMAL and not t.swap_bytes}
         self._unmanaged = plain - probed
+        sharing = (uid for uid, t in treatments if t.role is not Role.NORMAL and self._priority)
+        self._disk_rates = {uid: self._disk_rates.get(uid) or Rates() for uid in sharing}
 
     def observe(self, workloads: Iterable[Workload]) -> Observation:
         now_s = time.monotonic()
@@ -65,7 +76,11 @@ class Observer:
         usage = {uid: each.usage for uid, each in readings.items() if each.usage}
         stray = Resources(max(0, rest.cpu_millis) if usage else 0)
         found = tuple(each.found for each in readings.values())
-        return Observation(replace(node, used=node.used - stray), found, usage)
+        disks = measure_disks(self._root, self._node_disks, now_s)
+        node = replace(
+            node, used=node.used - stray, disks=disks, has_flash_card=self._has_flash_card
+        )
+        return Observation(node, found, usage)
 
     def _cached(self, workload: Workload) -> _Reading | None:
         last = self._readings.get(workload.uid) if workload.uid in self._unmanaged else None
@@ -80,6 +95,10 @@ class Observer:
         rates = self._rates[uid] = self._rates.get(uid) or Rates()
         stalls = uid in self._with_stalls
         usage = measure_workload(cgroup, rates, now_s, stalls=stalls, proc=self._proc)
+        if usage and uid in self._disk_rates:
+            usage = replace(usage, disks=measure_disks(cgroup, self._disk_rates[uid], now_s))
+        if usage and usage.swap_cached_bytes:
+            usage = replace(usage, copied_bytes=_copied_bytes(usage, self._dirty_bytes(cgroup)))
         exited = uid in self._priority and _has_exited(workload, cgroup)
         return _Reading(workload, _as_exited(workload) if exited else workload, usage)
 
@@ -109,6 +128,13 @@ def _rest(node: Node, all_pods_millis: int, readings: Iterable[_Reading]) -> Res
             cpu_millis -= usage.cpu_millis if reading.reported.kind is Kind.POD else 0
             memory_bytes -= usage.memory_bytes
     return Resources(cpu_millis, memory_bytes)
+
+
+def _copied_bytes(usage: Usage, dirty_bytes: int | None) -> int:
+    """A page that is written again can keep its slot, so the swap cache alone says too much."""
+    if dirty_bytes is None:
+        return 0
+    return min(usage.swap_cached_bytes, max(0, usage.swappable_bytes - dirty_bytes))
 
 
 def _moved(before: Resources, now: Resources, node: Node) -> bool:

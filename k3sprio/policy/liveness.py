@@ -90,7 +90,7 @@ def _is_held_up(case: Case, scene: Scene, paused_servers: Collection[str]) -> bo
     waits_for_memory = (
         usage.major_faults_per_s or (usage.memory_stall_percent or 0) >= _STALL_PERCENT
     )
-    waits_for_disk = node.pressure and node.pressure.io_percent >= _STALL_PERCENT
+    waits_for_disk = node.pressure.io_percent >= _STALL_PERCENT if node.pressure else usage.disks
     return bool(
         action is Action.PAUSE
         or (throttled and (usage.cpu_throttled or waits_for_disk))

@@ -96,7 +96,7 @@ def _wanted_free_bytes(scene: Scene, restraints: Restraints, holds: Holds) -> in
         lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
         if (unused_bytes := case.workload.ledger.memory_bytes - case.usage.memory_bytes) > 0:
             lead_bytes = min(max(lead_bytes, first_lead_bytes), unused_bytes)
-        wanted_bytes += lead_bytes
+        wanted_bytes += max(lead_bytes, case.track.expected_bytes - case.usage.memory_bytes)
     for case in scene.admitted:
         if not holds[case].memory_hold and restraints[case].action is not Action.PAUSE:
             returning_bytes = min(case.usage.swap_bytes, scene.node.swap.in_bytes_per_s * _LEAD_S)

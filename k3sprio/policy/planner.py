@@ -10,7 +10,19 @@ from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Resources, Role, Workload
-from k3sprio.policy import backoff, cpu, headroom, liveness, memory, queue, reservations, risks
+from k3sprio.policy import (
+    backoff,
+    copies,
+    cpu,
+    demand,
+    disks,
+    headroom,
+    liveness,
+    memory,
+    queue,
+    reservations,
+    risks,
+)
 from k3sprio.policy.guards import decide_guards, may_swap, may_write, watch_swap
 from k3sprio.policy.holds import decide_holds
 from k3sprio.policy.pool import charge_of, size_pool, smoothed, system_use
@@ -52,6 +64,10 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     swap_ins = memory.decide_swap_ins(scene, restraints, holds, guards)
     trims, swap = memory.decide_trims(scene, swap, restraints, swap_ins, may_swap=can_swap)
     growth_limits = headroom.limit_growth(scene)
+    leaving = {case for case, each in swap_outs.items() if each.swap_out_bytes}
+    copy_sizes, copy_budget = copies.decide_copies(scene, swap, no_room | swap_ins)
+    disk_watches = disks.watch_disks(scene, state.disks)
+    disk_caps = disks.decide_disk_caps(scene, disk_watches, restraints, leaving)
 
     # Which queued pods are admitted?
     starting_s = backoff.since(state.starting_since_s, now_s, lasting=bool(scene.starting))
@@ -61,7 +77,7 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     # What is reserved from the next plan on?
     pushed_bytes = sum(each.swap_out_bytes for each in swap_outs.values())
     room = reservations.measure_room(scene, pushed_bytes, may_swap=can_swap)
-    peaks = reservations.track_peaks(scene, state.cronjob_peaks_bytes)
+    peaks = demand.track_peaks(scene.claims, state.peaks_bytes)
     due = reservations.reserve_for_cronjobs(scene, room, peaks)
 
     # All of that, by workload.
@@ -87,6 +103,9 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             failing_probes=probes.failing.get(case, ()),
             growth_limit_bytes=growth_limits.get(case),
             zswap_cap_bytes=swap_out.zswap_cap_bytes,
+            raised_swap_bytes=copies.raised_swap_limit_bytes(case, scene),
+            copy_bytes=copy_sizes.get(case, 0),
+            disk_caps_bytes_per_s=disk_caps.get(case, {}),
         )
         remembered: dict[str, Any] = {}
         if case in restraints:
@@ -112,12 +131,14 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             system_cpu_millis=scene.pool.system.cpu_millis,
             probe_runs=probes.runs,
             reservations={**scene.reservations, **due},
-            cronjob_peaks_bytes=peaks,
+            peaks_bytes=peaks,
+            disks=disk_watches,
         ),
         look_again_s=RACING_S if due else requeue_after_s(scene, decisions, restraints, holds),
         sample_probes_s=liveness.sample_every_s(decisions),
         room=room,
         ended_reservations=ended_reservations,
+        copy_budget=copy_budget,
     )
 
 
@@ -162,6 +183,7 @@ def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Confi
     if treatment.role is Role.PRIORITY:
         case.track = copy(track)  # for its timers
         case.why = Why(judge_claim(case, snapshot, config.priority))
+        demand.expect(case, state.peaks_bytes, snapshot.now_s)
     elif workload.phase is Phase.FINISHED:
         case.why = Why(Reason.FINISHED)
     elif treatment.system:

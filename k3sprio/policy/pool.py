@@ -33,7 +33,7 @@ def charge_of(case: Case, config: Config) -> Resources:
     used = Resources(usage.cpu_millis, usage.memory_bytes)
     if workload.gated_by_others or case.why.reason in _CHARGED_BY_USE_ALONE:
         return used
-    return workload.ledger.at_least(used)
+    return workload.ledger.at_least(used).at_least(Resources(0, case.track.expected_bytes))
 
 
 def system_use(node: Node, cases: Sequence[Case]) -> Resources:

@@ -1,6 +1,5 @@
 """Memory that is made free for priority work before its pod exists."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -12,12 +11,12 @@ from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import CronJob
 from k3sprio.model.workloads import Role
 from k3sprio.policy.backoff import SLOW_SWAP_BYTES_PER_S
+from k3sprio.policy.demand import peak_bytes
 from k3sprio.policy.headroom import movable_bytes
 from k3sprio.policy.roles import treatment_of
 from k3sprio.policy.values import Case, Scene, titles, total_charge
 
 _TAKEOVER_PERCENT = 50  # of its size, so that a small pod that comes by does not end it
-_PEAK_PERCENT = 110  # of the most that a CronJob's pods have used
 _LEAST_LEAD_S = 10  # the loop may rest for half of this
 _LEAD_PER_MOVE = 2
 _GRACE_S = 30  # for the CronJob controller to create the pod
@@ -40,21 +39,13 @@ def settle(
 def measure_room(scene: Scene, swap_out_bytes: int, *, may_swap: bool) -> Room:
     """`swap_out_bytes` is what this plan pushes to swap."""
     available_bytes, reserved_bytes = scene.node.available_bytes, scene.pool.reserved_bytes
+    swappable_bytes = movable_bytes(scene) if may_swap else 0
     return Room(
         free_bytes=max(0, available_bytes - scene.pool.margin.memory_bytes),
-        swappable_bytes=movable_bytes(scene) if may_swap else 0,
+        swappable_bytes=swappable_bytes,
+        copied_bytes=min(swappable_bytes, sum(case.usage.copied_bytes for case in scene.admitted)),
         missing_bytes=reserved_bytes and max(reserved_bytes - available_bytes, swap_out_bytes),
     )
-
-
-def track_peaks(scene: Scene, before: Mapping[str, int]) -> Mapping[str, int]:
-    """The most memory that each priority CronJob's pods have used together."""
-    peaks: Counter[str] = Counter()
-    for case in scene.claims:
-        peaks[_key_of(case)] += case.usage.memory_bytes
-    peaks |= Counter(before)
-    known = {cronjob.pod.title for cronjob in scene.snapshot.box.cronjobs}
-    return {key: peak_bytes for key, peak_bytes in peaks.items() if key in known}
 
 
 def reserve_for_cronjobs(scene: Scene, room: Room, peaks: Mapping[str, int]) -> Reservations:
@@ -63,7 +54,7 @@ def reserve_for_cronjobs(scene: Scene, room: Room, peaks: Mapping[str, int]) -> 
     free_bytes, due = room.free_bytes - scene.pool.reserved_bytes, {}
     for cronjob in scene.snapshot.box.cronjobs:
         key = cronjob.pod.title
-        wanted_bytes = peaks.get(key, 0) * _PEAK_PERCENT // 100 or cronjob.memory_bytes
+        wanted_bytes = peak_bytes(cronjob.pod, peaks) or cronjob.memory_bytes
         size_bytes = min(wanted_bytes, free_bytes + room.swappable_bytes)
         if size_bytes <= max(0, free_bytes) or key in scene.reservations:
             continue

@@ -60,6 +60,7 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         ignored=tuple(ignored),
         keep_probes=given.get("keep_probes", False),
         probe_cpu_millis=batch.probe_cpu_floor_millis,
+        most_swap_bytes=0 if "swap_bytes" in given else config.swap.max_per_pod_bytes,
     )
 
 

@@ -83,7 +83,7 @@ def node_lines(node: NodeStatus, pool: PoolStatus) -> list[str]:
 
 
 def room_text(room: RoomStatus) -> str:
-    text = f"{size(room['free_bytes'])} at once"
+    text = f"{size(room['free_bytes'] + room['copied_bytes'])} at once"
     if room["swappable_bytes"] < MIB:
         return text
     swap_out_s = room["swap_out_s"]
@@ -102,6 +102,8 @@ def _room_lines(status: Status) -> list[str]:
     if missing_bytes := status["room"]["missing_bytes"]:
         rows.append(f"{size(missing_bytes)} is still to be freed.")
     room = f"Room      new priority work can have {room_text(status['room'])}"
+    if (copied_bytes := status["room"]["copied_bytes"]) >= MIB:
+        room += f"; {size(copied_bytes)} is copied ahead"
     return [room, *section("Reserved", rows)]
 
 
@@ -157,6 +159,8 @@ def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[s
     if pod["memory_bytes"] is not None:
         use = f"{cores(pod['cpu_millis'])} CPU, {size(pod['memory_bytes'])} RAM"
         facts.append(("Uses", f"{use}, {size(pod['swap_bytes'])} swap"))
+    if copied_bytes := pod.get("copied_bytes"):  # the service may be of an earlier release
+        facts.append(("Copied", f"{size(copied_bytes)} of its RAM is in swap too"))
     caps = [f"{cores(pod['cpu_cap_millis'])} CPU"] if pod["cpu_cap_millis"] is not None else []
     caps += [f"{size(pod['memory_cap_bytes'])} RAM"] if pod["memory_cap_bytes"] is not None else []
     facts += [("Capped at", ", ".join(caps))] if caps else []

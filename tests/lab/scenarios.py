@@ -23,6 +23,29 @@ def large_batch(name="batch", **more):
     return pods.batch(name, container, **more)
 
 
+def sweeping_batch(access, mib=OVER_HALF_OF_RAM_MIB, name="batch", **more):
+    """It keeps "reading" or "writing" all its memory, and has a limit just above that."""
+    size = f"{mib + 100}Mi"
+    container = worker(
+        mib=mib, threads=1, requests=resources("500m", size), limits=resources(memory=size)
+    )
+    return pods.batch(name, pods.sweeping(container, access), **more)
+
+
+def disk_writer(flag):
+    """Batch work that writes to the slow disk as fast as it can, with this flag of dd's."""
+    script = f"while :; do dd if=/dev/zero of=/swap/batch bs=1M count=200 {flag}; done 2>&-"
+    return pods.on_the_slow_disk(pods.batch("writer", worker(command=["sh", "-c", script])))
+
+
+def copied_mib(lab, pod):
+    return lab.service.explain(pod)["copied_bytes"] / 2**20
+
+
+def wait_copied(lab, pod, mib=OVER_HALF_OF_RAM_MIB):
+    wait_for(lambda: copied_mib(lab, pod) > 0.97 * mib, 1200, f"a copy of {pod}", poll_s=5)
+
+
 def large_priority(name="urgent"):
     container = worker(mib=OVER_HALF_OF_RAM_MIB, threads=1, requests=MOST_OF_THE_NODE)
     return pods.priority(name, container)

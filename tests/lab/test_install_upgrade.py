@@ -6,11 +6,10 @@ The tests run in order, on one box.
 import pytest
 
 from tests.lab.harness import pods, wait_for
-from tests.lab.harness.service import CONFIG
+from tests.lab.harness.service import CONFIG, FIRST_RELEASE
 from tests.lab.k3s_standin import NO_COMPILE, Box
 from tests.lab.k3s_standin.bundles import make_bundle
 
-FIRST_RELEASE = "c985076"
 SETTINGS = "# mine\r\nrules:\r\n  - {name: mine, match: {labels: {team: ml}}, role: batch}\r\n"
 SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from k3sprio.host.cgroup.tree import Cgroup, read_file
+from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX, WEIGHT, CgroupFile
 from k3sprio.host.memory.grants import limit_text
 from k3sprio.model.plans import Action, Decision
@@ -13,6 +13,8 @@ from k3sprio.model.workloads import Kind
 
 _PERIOD_US = 100_000
 _LEAST_WEIGHT = 1
+_ZSWAP_MAX = "memory.zswap.max"
+_DAY_MS = 86_400_000
 
 Original = Callable[[CgroupFile], str | None]
 Values = dict[CgroupFile, str | None]
@@ -41,9 +43,9 @@ def restraint(placed: Placed, original: Original) -> Values:
         else:
             values[CgroupFile(cgroup, WEIGHT)] = str(_LEAST_WEIGHT)
     if decision.zswap_cap_bytes is not None:
-        values[CgroupFile(cgroup, "memory.zswap.max")] = limit_text(decision.zswap_cap_bytes)
-    if workload.kind is Kind.UNIT and decision.treatment.swap_bytes is not None:
-        values[CgroupFile(cgroup, SWAP_MAX)] = limit_text(decision.treatment.swap_bytes)
+        values[CgroupFile(cgroup, _ZSWAP_MAX)] = limit_text(decision.zswap_cap_bytes)
+    if workload.kind is Kind.UNIT and decision.swap_max_bytes is not None:
+        values[CgroupFile(cgroup, SWAP_MAX)] = limit_text(decision.swap_max_bytes)
     return values
 
 
@@ -75,10 +77,14 @@ def disk_limit(placed: Placed, bytes_per_s: int, disks: Sequence[str]) -> Values
     return {CgroupFile(placed.cgroup, "io.max", disk): f"{disk} {limits}" for disk in disks}
 
 
-def real_disks(sys_block: str = "/sys/block") -> list[str]:
-    """MAJOR:MINOR of each whole disk with hardware behind it, so not zram, loop or dm."""
-    disks = (each for each in Cgroup(sys_block).children() if each.has("device"))
-    return [number for each in disks if (number := read_file(f"{each.path}/dev"))]
+def without_zswap(cgroup: Cgroup) -> Values:
+    return {CgroupFile(cgroup, _ZSWAP_MAX): "0"}
+
+
+def without_khugepaged(root: Cgroup) -> Values:
+    """It would join copied pages into huge pages again, and those have no copy."""
+    folder = root.parent.parent / "kernel/mm/transparent_hugepage/khugepaged"
+    return {CgroupFile(folder, "scan_sleep_millisecs"): str(_DAY_MS)}
 
 
 def protection(

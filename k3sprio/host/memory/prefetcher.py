@@ -11,6 +11,7 @@ from contextlib import suppress
 from k3sprio.host import syscalls
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.memory.reclaimer import give_way_to_other_threads
+from k3sprio.host.memory.smaps import read_smaps
 from k3sprio.model.quantities import MIB
 from k3sprio.runtime.worker import Worker
 
@@ -61,15 +62,7 @@ class Prefetcher:
 
 
 def swapped_mappings(smaps: str) -> Iterator[range]:
-    """The addresses of those with anything in swap. The file can be huge, so it is streamed."""
-    span = b"0-0"
-    with open(smaps, "rb") as lines:  # noqa: PTH123
-        for line in lines:
-            first, second, *_ = *line.split(None, 2), b""
-            if not first.endswith(b":"):
-                span = first
-            elif first == b"Swap:" and int(second):
-                yield range(*(int(address, 16) for address in span.split(b"-")))
+    return (each.addresses for each in read_smaps(smaps) if each.swap_bytes)
 
 
 def _is_full(container: Cgroup) -> bool:

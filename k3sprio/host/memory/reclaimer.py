@@ -23,7 +23,7 @@ def give_way_to_other_threads() -> None:
 class Reclaimer:
     def __init__(self, *, has_memory_reclaim: bool, takes_swappiness: bool = False) -> None:
         self._has_memory_reclaim, self._takes_swappiness = has_memory_reclaim, takes_swappiness
-        self.bytes_per_s: int | None = None  # of RAM freed, over the latest steps
+        self.bytes_per_s: int | None = None  # of RAM freed by writing, over the latest steps
         self._timed: deque[tuple[int, float]] = deque(maxlen=_TIMED_STEPS)
         self._goals: dict[Cgroup, int] = {}
         self._worker = Worker("reclaimer", self._run, essential=True)
@@ -40,17 +40,18 @@ class Reclaimer:
         while worker.wait():
             while goals := self._goals:
                 cgroup, left_bytes = next(iter(goals.items()))
-                began_s = time.monotonic()
+                began_s, slots_bytes = time.monotonic(), _slots_bytes(cgroup)
                 freed_bytes = self._step(cgroup, min(left_bytes, _STEP_BYTES))
-                self._note_speed(freed_bytes, time.monotonic() - began_s)
+                took_s = time.monotonic() - began_s
+                if 0 < freed_bytes <= 2 * (_slots_bytes(cgroup) - slots_bytes):  # not just copies
+                    self._note_speed(freed_bytes, took_s)
                 if 0 < freed_bytes < left_bytes:
                     goals[cgroup] = left_bytes - freed_bytes
                 else:
                     del goals[cgroup]
 
     def _note_speed(self, freed_bytes: int, took_s: float) -> None:
-        if freed_bytes > 0:
-            self._timed.append((freed_bytes, took_s))
+        self._timed.append((freed_bytes, took_s))
         if (timed_bytes := sum(size for size, _ in self._timed)) >= _LEAST_TIMED_BYTES:
             self.bytes_per_s = int(timed_bytes / sum(seconds for _, seconds in self._timed))
 
@@ -61,3 +62,7 @@ class Reclaimer:
         elif before_bytes > size_bytes:
             reclaim_through_memory_high(cgroup, before_bytes - size_bytes)
         return before_bytes - (cgroup.read_int("memory.current") or before_bytes)
+
+
+def _slots_bytes(cgroup: Cgroup) -> int:
+    return cgroup.read_int("memory.swap.current") or 0

@@ -15,9 +15,11 @@ def read_swap(proc: str = "/proc") -> Swap:
     areas = procfs.swap_areas() or []
     listed_bytes = sum(area.size_bytes or 0 for area in areas)
     zram_bytes = sum(area.size_bytes or 0 for area in areas if area.is_zram)
-    used_bytes = sum(area.used_bytes for area in areas)
+    slots_bytes = sum(area.used_bytes for area in areas)
+    cached_bytes = slots_bytes and min(slots_bytes, procfs.memory_bytes("SwapCached") or 0)
     unusable = _why_unusable(procfs, listed_bytes) if listed_bytes else ""
-    return Swap(listed_bytes - zram_bytes, zram_bytes, used_bytes, unusable=unusable)
+    sizes = listed_bytes - zram_bytes, zram_bytes, slots_bytes - cached_bytes
+    return Swap(*sizes, unusable=unusable, cached_bytes=cached_bytes)
 
 
 def _why_unusable(procfs: Procfs, listed_bytes: int) -> str:

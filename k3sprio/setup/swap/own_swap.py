@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from k3sprio.host.cgroup.tree import Cgroup, kubepods, number_after
+from k3sprio.host.disks import has_flash_card
 from k3sprio.host.procfs import SwapArea
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB, human_bytes
@@ -50,6 +51,7 @@ def gather_facts(machine: Machine, choice: SwapChoice, present: SwapLayout) -> S
         has_zram=not machine.live or _has_zram(machine),
         has_zswap=not machine.live or machine.exists("/sys/module/zswap/parameters/enabled"),
         is_image=not machine.live,
+        has_flash_card=machine.live and has_flash_card(str(machine.locate("/sys/block"))),
     )
 
 
@@ -74,7 +76,10 @@ def why_it_must_stay(machine: Machine, layout: SwapLayout, pods: Sequence[Worklo
     """Why turning this swap off would kill work. Empty if it would not."""
     ours, theirs = split_areas(machine, layout)
     queued_bytes = sum(pod.ledger.memory_bytes for pod in pods if pod.gated)
-    swapped_bytes = sum(area.used_bytes for area in ours)
+    # Copies need no room, but those in the user's own swap say nothing of ours.
+    cached_bytes = storage.memory_bytes(machine, "SwapCached") or 0
+    copies_bytes = max(0, cached_bytes - sum(area.used_bytes for area in theirs))
+    swapped_bytes = max(0, sum(area.used_bytes for area in ours) - copies_bytes)
     spare_bytes = sum((a.size_bytes or 0) - a.used_bytes for a in theirs if not a.is_zram)
     headroom_bytes = (storage.memory_bytes(machine) or 0) * _HEADROOM_PERCENT // 100
     available_bytes = (storage.memory_bytes(machine, "MemAvailable") or 0) - headroom_bytes
@@ -94,10 +99,19 @@ def _over_its_limit(machine: Machine) -> Cgroup | None:
     for top in kubepods(machine.cgroups):
         for group in top.tree():
             limit_bytes, swap_bytes = map(group.read_int, ("memory.max", "memory.swap.current"))
-            anonymous_bytes = number_after("anon", group.read("memory.stat"))
-            if limit_bytes and swap_bytes and anonymous_bytes + swap_bytes > limit_bytes:
+            if limit_bytes and swap_bytes and _unbacked_bytes(group) + swap_bytes > limit_bytes:
                 return group
     return None
+
+
+def _unbacked_bytes(group: Cgroup) -> int:
+    """Its anonymous memory that has no slot in swap. `anon` counts only what is mapped."""
+    stat = group.read("memory.stat")
+    mapped, active, inactive, cached = (
+        number_after(f"{key} ", stat)
+        for key in ("anon", "active_anon", "inactive_anon", "swapcached")
+    )
+    return max(mapped, active + inactive) - cached
 
 
 def turn_on(machine: Machine, layout: SwapLayout) -> None:

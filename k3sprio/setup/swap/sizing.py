@@ -35,6 +35,7 @@ class SwapFacts:
     is_image: bool = False
     # How full this disk may get before the kubelet deletes images. None if they are on another.
     image_gc_percent: int | None = 85
+    has_flash_card: bool = False  # anywhere, as `swap.copy-ahead` judges it
 
 
 def kept_free_percent(image_gc_percent: int | None) -> int:
@@ -88,13 +89,20 @@ def _asked_file(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[
 
 
 def _automatic(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[str]]:
-    """As much disk swap as there is RAM, so that any batch work that runs can be swapped out."""
-    target_bytes = min(facts.memory_bytes, _LARGEST_AUTO_BYTES)
+    """As much disk swap as there is RAM, so that any batch work that runs can be swapped out.
+
+    It is twice that where memory can be copied ahead, since the kernel keeps copies only while swap
+    is under half full.
+    """
+    with_zram = _has_own_zram(facts) or (facts.has_zram and not facts.has_zswap)
+    rams = 1 if with_zram or facts.has_flash_card else 2
+    target_bytes = min(rams * facts.memory_bytes, _LARGEST_AUTO_BYTES)
+    enough_bytes = min(facts.memory_bytes, _LARGEST_AUTO_BYTES) / 2
     present_bytes = 0 if choice.encrypt else disk_bytes(facts.areas)
     unmeasured = not choice.encrypt and any(
         area.size_bytes is None and not area.is_zram for area in facts.areas
     )
-    if unmeasured or present_bytes >= target_bytes / 2:
+    if unmeasured or present_bytes >= enough_bytes:
         return NO_LAYOUT, []
     size_bytes = -(-(target_bytes - present_bytes) // _SMALLEST_AUTO_BYTES) * _SMALLEST_AUTO_BYTES
     if not facts.is_image:  # whose disk may grow before its first boot makes the file

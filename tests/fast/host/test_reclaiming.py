@@ -10,10 +10,16 @@ from tests.fast.cluster.server import wait_for
 from tests.fast.host.trees import fill
 
 
-@pytest.mark.parametrize(("goal_mib", "mib_per_s"), [(64, None), (256, 32)])
-def test_the_speed_is_known_once_enough_has_been_freed(tmp_path, monkeypatch, goal_mib, mib_per_s):
+@pytest.mark.parametrize(
+    ("goal_mib", "copied", "mib_per_s"), [(64, False, None), (256, False, 32), (256, True, None)]
+)
+def test_the_speed_is_known_once_enough_has_been_written(
+    tmp_path, monkeypatch, goal_mib, copied, mib_per_s
+):
     def reclaim(cgroup, size_bytes, anon_first):
-        fill(cgroup.path, {"memory.current": cgroup.read_int("memory.current") - size_bytes})
+        left_bytes = cgroup.read_int("memory.current") - size_bytes
+        slots_bytes = 0 if copied else GIB - left_bytes
+        fill(cgroup.path, {"memory.swap.current": slots_bytes, "memory.current": left_bytes})
 
     monkeypatch.setattr(reclaimer, "reclaim", reclaim)
     half_a_second_a_step = SimpleNamespace(monotonic=count(0, 0.5).__next__)

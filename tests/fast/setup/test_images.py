@@ -146,7 +146,7 @@ def test_the_builders_kernel_is_not_taken_for_the_images(image, install, monkeyp
     root = image({"/proc/meminfo": "MemTotal: 67108864 kB", "/sys/fs/cgroup/memory/tasks": ""})
     assert "cgroup v1" in install(root).err
     monkeypatch.setattr("os.path.ismount", lambda path: path in (root / "proc", root / "sys"))
-    assert install(root).json["swap"]["file_mib"] == 4096
+    assert install(root).json["swap"]["file_mib"] == 8192
 
 
 def test_the_unit_name_and_node_name_are_followed(image, install):

@@ -14,6 +14,8 @@ SD_CARD = {
     "/sys/dev/block/179:2": Path("../../class/block/mmcblk0p2"),
     "/sys/class/block/mmcblk0p2/partition": "2",
     "/sys/class/block/mmcblk0/device/type": "SD",
+    "/sys/block/mmcblk0/device/name": "card",
+    "/sys/block/mmcblk0/size": "62333952",
     "/mnt/fast disk/.keep": "",
 }
 
@@ -25,14 +27,14 @@ def swaps(*rows):
 @pytest.mark.parametrize(
     ("files", "flags", "file_mib", "zram_mib", "zswap_percent"),
     [
-        ({}, [], 4096, 0, 10),
+        ({}, [], 8192, 0, 10),
         (NO_ZSWAP, [], 4096, 512, 0),
         (swaps(("/swap.img", 2048)), [], 0, 0, 0),
-        (swaps(("/var/swap", 512)), [], 3584, 0, 10),
+        (swaps(("/var/swap", 512)), [], 7680, 0, 10),
         (swaps(("/dev/zram0", 4096)), [], 4096, 0, 0),
         (swaps(("/dev/zram0", 1024)), ["--swap", "zram"], 0, 0, 0),
         (swaps(("/swap.img", 100)), ["--swap", "existing"], 0, 0, 0),
-        (swaps(("/swap.img", 8192)), ["--encrypt-swap"], 4096, 0, 10),
+        (swaps(("/swap.img", 8192)), ["--encrypt-swap"], 8192, 0, 10),
         ({}, ["--swap", "zram"], 0, 1024, 0),
         ({}, ["--swap", "File:8 GiB"], 8192, 0, 10),
         ({}, ["--swap", "none"], 0, 0, 0),

@@ -157,6 +157,14 @@ class Lab:
         """How many processes the kernel has killed for memory since it booted."""
         return int(guest.run("grep ^oom_kill /proc/vmstat").split()[1])
 
+    def swapped_mib(self):
+        """What the box has read from its swap devices since it booted, and what it has written."""
+        words = guest.run("grep -E '^pswp(in|out) ' /proc/vmstat").split()
+        return int(words[1]) / 256, int(words[3]) / 256
+
+    def available_mib(self):
+        return int(guest.run("grep MemAvailable /proc/meminfo").split()[1]) / 1024
+
     def stop_api_server(self):
         daemons.stop("apiserver")
 

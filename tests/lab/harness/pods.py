@@ -114,9 +114,14 @@ def busy_python(name, requests=None, **more):
     return _with_host_folder(batch(name, container, **more), "/usr", readOnly=True)
 
 
-def loading_slowly(container, steps_per_mib):
-    """Have a worker compute as it fills its memory, as one that parses a file would."""
-    return container | {"command": [*container["command"], f"-l{steps_per_mib}"]}
+def sweeping(container, access):
+    """Have a worker go through all its memory every few seconds, "reading" or "writing" it."""
+    return container | {"command": [*container["command"], f"-{access[0]}"]}
+
+
+def on_the_slow_disk(manifest):
+    """Give the pod /swap, the disk that has a speed limit."""
+    return _with_host_folder(manifest, "/swap")
 
 
 def leaving_proof(manifest, file_name):

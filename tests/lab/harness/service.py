@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
+import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from k3sprio.control.client import Client
@@ -14,6 +16,7 @@ from .machine import CONTROL_SOCKET, METRICS_PORT
 from .settings import GUEST_PACKAGES, GUEST_VENV, NODE_NAME, REPO, RUN
 from .waiting import wait_for
 
+FIRST_RELEASE = "c985076"
 CONFIG = "/etc/k3sprio/config.yaml"
 UNITS = "/usr/local/lib/systemd/system"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -29,15 +32,15 @@ Environment=KUBECONFIG=/etc/kubeconfig K3SPRIO_NODE_NAME={NODE_NAME}
 """
 
 
-def sync():
+def sync(source=REPO):
     """Copy the package and the unit to the box, if they differ from what is there."""
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         packages = root / GUEST_PACKAGES.lstrip("/")
         ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(REPO / "k3sprio", packages / "k3sprio", ignore=ignore)
-        shutil.copytree(REPO / "systemd", packages / "k3sprio/systemd")
-        for path, text in _other_files().items():
+        shutil.copytree(source / "k3sprio", packages / "k3sprio", ignore=ignore)
+        shutil.copytree(source / "systemd", packages / "k3sprio/systemd")
+        for path, text in _other_files(source).items():
             file = root / path.lstrip("/")
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
@@ -54,9 +57,30 @@ def sync():
     synced.write_text(digest)
 
 
-def _other_files():
+@contextmanager
+def first_release():
+    """Meanwhile the box has that release in place of the work tree."""
+    with tempfile.TemporaryDirectory() as temporary:
+        remove_traces()
+        sync(export(FIRST_RELEASE, Path(temporary)))
+    try:
+        yield
+    finally:
+        remove_traces()
+        sync()
+
+
+def export(commit, folder):
+    """The source of a commit."""
+    archive = ["git", "-C", REPO, "archive", "--prefix=source/", commit]
+    packed = subprocess.run(archive, check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x"], input=packed, cwd=folder, check=True)
+    return folder / "source"
+
+
+def _other_files(source):
     return {
-        f"{UNITS}/k3sprio.service": (REPO / "systemd/k3sprio.service").read_text(),
+        f"{UNITS}/k3sprio.service": (source / "systemd/k3sprio.service").read_text(),
         f"{UNITS}/k3sprio.service.d/lab.conf": DROP_IN,
         "/usr/local/bin/k3sprio": LAUNCHER,
     }
@@ -104,6 +128,14 @@ def signal(name):
 def pid():
     """The main process, or 0."""
     return int(guest.run("systemctl show --value --property=MainPID k3sprio"))
+
+
+def resident_mib():
+    return int(guest.run(f"grep VmRSS /proc/{pid()}/status").split()[1]) / 1024
+
+
+def cpu_s():
+    return sum(map(int, guest.run(f"cat /proc/{pid()}/stat").split()[13:15])) / 100
 
 
 def journal():

@@ -2,17 +2,13 @@
 
 import subprocess
 
+from tests.lab.harness.service import export
 from tests.lab.harness.settings import GUEST_PYTHON_VERSION, REPO
 
 
 def make_bundle(folder, commit=None):
     """The unpacked bundle of the work tree, or of a commit."""
-    source = REPO
-    if commit:
-        source = folder / "source"
-        archive = ["git", "-C", REPO, "archive", "--prefix=source/", commit]
-        packed = subprocess.run(archive, check=True, capture_output=True).stdout
-        subprocess.run(["tar", "-x"], input=packed, cwd=folder, check=True)
+    source = export(commit, folder) if commit else REPO
     name = f"k3sprio-x86_64-python{GUEST_PYTHON_VERSION}"
     # Another run may have the lab meanwhile.
     command = ["nice", "-n19", source / "install.sh", "--bundle", "x86_64", GUEST_PYTHON_VERSION]
