@@ -151,7 +151,7 @@ class CopyBudget:
     size_bytes: int = 0
     bytes_per_s: int = 0
     cpu_millis: int = 0
-    has_copies: bool = False  # enough to be worth keeping
+    keeps_copies: bool = False  # some workload is to have one, even if none can be written now
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,7 @@
 """Making the cgroup tree match a plan."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from k3sprio.config.settings import Config
@@ -45,7 +44,7 @@ class Enforcer:
             takes_swappiness=reclaim_takes_swappiness(root),
         )
         self._prefetcher = Prefetcher()
-        self._copier = Copier(self._without_zswap)
+        self._copier = Copier()
         self._oom_scores = OomScores()
         self._wakers: dict[tuple[str, frozenset[Cgroup]], Waker] = {}
 
@@ -81,7 +80,7 @@ class Enforcer:
         wanted |= dict.fromkeys(roles)
         for placed in placements:
             wanted |= self._restraint(placed, config)
-        if plan.copy_budget.has_copies:
+        if plan.copy_budget.keeps_copies:
             wanted |= restraints.without_khugepaged(self._root)
         self._writer.apply(wanted)
         self._sync_wakers(placements)
@@ -121,14 +120,6 @@ class Enforcer:
         elif not self._features.memory_reclaim and (decision.swap_out_bytes or decision.restrained):
             values[high] = None
         return values
-
-    @contextmanager
-    def _without_zswap(self, cgroup: Cgroup) -> Iterator[None]:
-        self._writer.overlay("copier", restraints.without_zswap(cgroup))
-        try:
-            yield
-        finally:
-            self._writer.overlay("copier", {})
 
     def _set_swap_limits(self, decisions: list[Decision]) -> None:
         grants: dict[Cgroup, Grant] = {}

@@ -10,7 +10,7 @@ from k3sprio.policy.guards import written_today_bytes
 from k3sprio.policy.values import Case, Scene
 
 # The kernel gives up copies once swap, or a cgroup's swap limit, is half full.
-_FULL_PERCENT = 45
+_FULL_PERCENT = 48
 _SMALLEST_BYTES = 64 * MIB
 _AUTO_RAMS_PER_DAY = 4  # a queue of short jobs would wear out even an SSD
 _BUSY_CPU_PERCENT = 2  # of a node that has none to spare
@@ -21,6 +21,15 @@ def node_copies(scene: Scene) -> bool:
     mode, swap = scene.config.swap.copy_ahead, scene.node.swap
     wanted = mode == "always" or (mode == "auto" and not scene.node.has_flash_card)
     return wanted and bool(swap.disk_bytes) and not (swap.zram_bytes or swap.unusable)
+
+
+def bypasses_zswap(case: Case, scene: Scene) -> bool:
+    """zswap keeps no copy, and leaves the disk idle while room is made.
+
+    It holds from the start: once a cgroup has a page in zswap, a limit only makes the kernel write
+    old pages back to admit new ones, which is slower than either zswap or the disk.
+    """
+    return case.treatment.role is Role.BATCH and node_copies(scene)
 
 
 def raised_swap_limit_bytes(case: Case, scene: Scene) -> int | None:
@@ -54,7 +63,7 @@ def decide_copies(
         size_bytes=room_bytes,
         bytes_per_s=(swap.reclaim_bytes_per_s or SLOW_SWAP_BYTES_PER_S) // 2,
         cpu_millis=max(spare_millis, node.capacity.cpu_millis * _BUSY_CPU_PERCENT // 100),
-        has_copies=sum(case.usage.copied_bytes for case in scene.admitted) >= _SMALLEST_BYTES // 2,
+        keeps_copies=bool(copies),
     )
 
 

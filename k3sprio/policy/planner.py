@@ -102,7 +102,7 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             warnings=tuple(risks.risks(case, scene, wants, totals, growth_limits.get(case))),
             failing_probes=probes.failing.get(case, ()),
             growth_limit_bytes=growth_limits.get(case),
-            zswap_cap_bytes=swap_out.zswap_cap_bytes,
+            zswap_cap_bytes=0 if copies.bypasses_zswap(case, scene) else swap_out.zswap_cap_bytes,
             raised_swap_bytes=copies.raised_swap_limit_bytes(case, scene),
             copy_bytes=copy_sizes.get(case, 0),
             disk_caps_bytes_per_s=disk_caps.get(case, {}),

@@ -13,7 +13,6 @@ from k3sprio.model.workloads import Kind
 
 _PERIOD_US = 100_000
 _LEAST_WEIGHT = 1
-_ZSWAP_MAX = "memory.zswap.max"
 _DAY_MS = 86_400_000
 
 Original = Callable[[CgroupFile], str | None]
@@ -43,7 +42,7 @@ def restraint(placed: Placed, original: Original) -> Values:
         else:
             values[CgroupFile(cgroup, WEIGHT)] = str(_LEAST_WEIGHT)
     if decision.zswap_cap_bytes is not None:
-        values[CgroupFile(cgroup, _ZSWAP_MAX)] = limit_text(decision.zswap_cap_bytes)
+        values[CgroupFile(cgroup, "memory.zswap.max")] = limit_text(decision.zswap_cap_bytes)
     if workload.kind is Kind.UNIT and decision.swap_max_bytes is not None:
         values[CgroupFile(cgroup, SWAP_MAX)] = limit_text(decision.swap_max_bytes)
     return values
@@ -75,10 +74,6 @@ def memory_high(cgroup: Cgroup, size_bytes: int, original: Original) -> Values:
 def disk_limit(placed: Placed, bytes_per_s: int, disks: Sequence[str]) -> Values:
     limits = f"rbps={bytes_per_s} wbps={bytes_per_s} riops=max wiops=max"
     return {CgroupFile(placed.cgroup, "io.max", disk): f"{disk} {limits}" for disk in disks}
-
-
-def without_zswap(cgroup: Cgroup) -> Values:
-    return {CgroupFile(cgroup, _ZSWAP_MAX): "0"}
 
 
 def without_khugepaged(root: Cgroup) -> Values:

@@ -8,8 +8,8 @@ each range, and counts the writes.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from k3sprio.host import syscalls
@@ -25,7 +25,6 @@ _RANGE_BYTES = 16 * MIB
 _SAMPLE_PAGES = 16
 _SAMPLE_BYTES = _SAMPLE_PAGES * PAGE_BYTES
 _STEP_BYTES = 4 * MIB  # the process cannot map memory during a step
-_LEAST_DIRTY_BYTES, _LEAST_DIRTY_SHARE = MIB, 64  # of a mapping. Some are terabytes of nothing.
 _SHORTEST_GAP_S, _LONGEST_GAP_S = 30, 600  # between passes: half the workload's age, within these
 _FIRST_COPIES, _DAY_S = 1.25, 86400  # of its memory may be written at first, and one more each day
 
@@ -39,11 +38,8 @@ class _Progress:
 
 
 class Copier:
-    def __init__(
-        self, without_zswap: Callable[[Cgroup], AbstractContextManager[None]], proc: str = "/proc"
-    ) -> None:
-        """zswap would take the pages in the disk's place, and it keeps no copy."""
-        self._without_zswap, self._procfs = without_zswap, Procfs(proc)
+    def __init__(self, proc: str = "/proc") -> None:
+        self._procfs = Procfs(proc)
         self._progress: Mapping[Cgroup, _Progress] = {}
         self._left_bytes: dict[Cgroup, int] = {}
         self._budget, self._spent_bytes = CopyBudget(), 0
@@ -75,8 +71,7 @@ class Copier:
                     continue
                 progress.dirty_bytes = sum(map(self._measure_dirty_bytes, cgroup.pids()))
                 if time.monotonic() >= progress.next_pass_s and self._may_write(cgroup, progress):
-                    with self._without_zswap(cgroup):
-                        self._make_pass(cgroup, progress)
+                    self._make_pass(cgroup, progress)
 
     def _is_worth_a_look(self, cgroup: Cgroup) -> bool:
         return bool(self._left_bytes.get(cgroup) or cgroup.read_int("memory.swap.current"))
@@ -112,10 +107,8 @@ class Copier:
 
     def _dirty_ranges(self, pid: int) -> Iterator[range]:
         for mapping in read_smaps(f"{self._procfs.path}/{pid}/smaps"):
-            whole = mapping.addresses
-            least_bytes = max(_LEAST_DIRTY_BYTES, len(whole) // _LEAST_DIRTY_SHARE)
-            if mapping.is_private_anon and mapping.dirty_bytes >= least_bytes:
-                yield from aligned_ranges(whole)
+            if mapping.is_worth_paging_out(mapping.dirty_bytes):
+                yield from aligned_ranges(mapping.addresses)
             self._rest()
 
     def _copy_if_unchanged(self, pidfd: int, addresses: range) -> int:

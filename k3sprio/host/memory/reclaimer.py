@@ -2,16 +2,20 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
-from k3sprio.host.cgroup.tree import Cgroup
+from k3sprio.host import syscalls
+from k3sprio.host.cgroup.tree import Cgroup, number_after
 from k3sprio.host.cgroup.writer import reclaim, reclaim_through_memory_high
+from k3sprio.host.memory.smaps import read_smaps
 from k3sprio.model.quantities import MIB
 from k3sprio.runtime.precedence import set_niceness
 from k3sprio.runtime.worker import Worker
 
 _STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
 _NICENESS = 10
+_CLEAN_PER_DIRTY = 8  # in a mapping that counts as copied
 _TIMED_STEPS, _LEAST_TIMED_BYTES = 64, 128 * MIB  # the first steps may only fill zswap
 
 
@@ -38,17 +42,23 @@ class Reclaimer:
     def _run(self, worker: Worker) -> None:
         give_way_to_other_threads()
         while worker.wait():
+            droppers: dict[Cgroup, Iterator[int]] = {}
             while goals := self._goals:
                 cgroup, left_bytes = next(iter(goals.items()))
-                began_s, slots_bytes = time.monotonic(), _slots_bytes(cgroup)
-                freed_bytes = self._step(cgroup, min(left_bytes, _STEP_BYTES))
-                took_s = time.monotonic() - began_s
-                if 0 < freed_bytes <= 2 * (_slots_bytes(cgroup) - slots_bytes):  # not just copies
-                    self._note_speed(freed_bytes, took_s)
+                dropped_bytes = next(droppers.setdefault(cgroup, drop_copies(cgroup)), 0)
+                freed_bytes = dropped_bytes or self._write_out(cgroup, min(left_bytes, _STEP_BYTES))
                 if 0 < freed_bytes < left_bytes:
                     goals[cgroup] = left_bytes - freed_bytes
                 else:
                     del goals[cgroup]
+
+    def _write_out(self, cgroup: Cgroup, size_bytes: int) -> int:
+        began_s, slots_bytes = time.monotonic(), _slots_bytes(cgroup)
+        freed_bytes = self._step(cgroup, size_bytes)
+        took_s = time.monotonic() - began_s
+        if 0 < freed_bytes <= 2 * (_slots_bytes(cgroup) - slots_bytes):  # not just copies
+            self._note_speed(freed_bytes, took_s)
+        return freed_bytes
 
     def _note_speed(self, freed_bytes: int, took_s: float) -> None:
         self._timed.append((freed_bytes, took_s))
@@ -62,6 +72,30 @@ class Reclaimer:
         elif before_bytes > size_bytes:
             reclaim_through_memory_high(cgroup, before_bytes - size_bytes)
         return before_bytes - (cgroup.read_int("memory.current") or before_bytes)
+
+
+def drop_copies(cgroup: Cgroup) -> Iterator[int]:
+    """Frees the mappings that have a copy in swap, a step at a time, and yields what each frees.
+
+    memory.reclaim would first find out which pages are in use, and mix writes in with the drops.
+    """
+    has_copies = number_after("swapcached ", cgroup.read("memory.stat")) >= _STEP_BYTES
+    for pid in cgroup.pids() if has_copies else ():
+        # It has exited, or the kernel is too old.
+        with suppress(OSError), syscalls.process(pid) as pidfd:
+            for addresses in _copied_mappings(pid):
+                for address in addresses[::_STEP_BYTES]:
+                    before_bytes = cgroup.read_int("memory.current") or 0
+                    syscalls.page_out(pidfd, address, min(_STEP_BYTES, addresses.stop - address))
+                    freed_bytes = before_bytes - (cgroup.read_int("memory.current") or before_bytes)
+                    yield max(1, freed_bytes)  # 0 would say that there is no more
+
+
+def _copied_mappings(pid: int) -> Iterator[range]:
+    for mapping in read_smaps(f"/proc/{pid}/smaps"):
+        is_copied = mapping.clean_bytes >= _CLEAN_PER_DIRTY * mapping.dirty_bytes
+        if is_copied and mapping.is_worth_paging_out(mapping.clean_bytes):
+            yield mapping.addresses
 
 
 def _slots_bytes(cgroup: Cgroup) -> int:

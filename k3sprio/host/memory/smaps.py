@@ -3,28 +3,41 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from k3sprio.model.quantities import KIB
+from k3sprio.model.quantities import KIB, MIB
+
+_SPARSEST_SHARE = 64  # some mappings are terabytes of next to nothing
 
 
 class MemoryMapping(NamedTuple):
     addresses: range
     is_private_anon: bool
-    dirty_bytes: int  # of its private pages: those in RAM that have no up-to-date copy in swap
+    clean_bytes: int  # in RAM, and unchanged since they were read or written
+    dirty_bytes: int
     swap_bytes: int
+
+    def is_worth_paging_out(self, size_bytes: int) -> bool:
+        """For the sake of that much of it."""
+        least_bytes = max(MIB, len(self.addresses) // _SPARSEST_SHARE)
+        return self.is_private_anon and size_bytes >= least_bytes
 
 
 def read_smaps(path: str) -> Iterator[MemoryMapping]:
     """The file can be huge, so it is streamed."""
-    heading, dirty_bytes = [b"0-0"], 0
+    heading, clean_bytes, dirty_bytes = [b""], 0, 0
     with open(path, "rb") as lines:  # noqa: PTH123
         for line in lines:
-            if line.startswith(b"Private_Dirty:"):
-                dirty_bytes = int(line.split()[1]) * KIB
+            if not line[:1].isupper():
+                heading = line.split(None, 5)
+            elif line.startswith(b"Private_Clean:"):
+                clean_bytes = _size_bytes(line)
+            elif line.startswith(b"Private_Dirty:"):
+                dirty_bytes = _size_bytes(line)
             elif line.startswith(b"Swap:"):
                 span, permissions, _offset, _device, inode = heading[:5]
                 addresses = range(*(int(address, 16) for address in span.split(b"-")))
-                is_private_anon = permissions.endswith(b"p") and inode == b"0"
-                swap_bytes = int(line.split()[1]) * KIB
-                yield MemoryMapping(addresses, is_private_anon, dirty_bytes, swap_bytes)
-            elif not line[:1].isupper():
-                heading = line.split(None, 5)
+                is_anon = permissions.endswith(b"p") and inode == b"0"
+                yield MemoryMapping(addresses, is_anon, clean_bytes, dirty_bytes, _size_bytes(line))
+
+
+def _size_bytes(line: bytes) -> int:
+    return int(line.split()[1]) * KIB

@@ -41,3 +41,9 @@ def test_a_pods_locked_and_compressed_pages_and_its_oom_kills(root):
     fill(make(cgroup := root / "pod").path, files)
     usage = measure_workload(cgroup, Rates(), 1, stalls=False)
     assert (usage.swappable_bytes, usage.zswap_bytes, usage.oom_kills) == (20 * MIB, 30 * MIB, 2)
+
+
+def test_copies_do_not_count_as_swap_in_use(tmp_path):
+    fill(tmp_path, PROC | {"meminfo": "SwapCached: 768 kB"})
+    found = swap.read_swap(str(tmp_path))
+    assert (found.used_bytes, found.cached_bytes) == (256 * 1024, 768 * 1024)

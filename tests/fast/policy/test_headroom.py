@@ -77,7 +77,8 @@ def test_pages_in_zswap_are_charged_once():
     ("asked", "least_mib", "most_mib"), [("7500Mi", 0, 0), ("5Gi", 2000, 2400)]
 )
 def test_zswap_gets_only_the_ram_that_priority_work_has_not_asked_for(asked, least_mib, most_mib):
-    rig = Rig(batch("job", memory="5Gi"), priority("urgent", memory=asked))
+    flash = node(has_flash_card=True)  # elsewhere batch work gets no zswap at all
+    rig = Rig(batch("job", memory="5Gi"), priority("urgent", memory=asked), on=flash)
     assert least_mib * MIB <= rig["job"].zswap_cap_bytes <= most_mib * MIB
 
 

@@ -294,6 +294,13 @@ def test_swap_in_use_is_not_changed_under_the_pods(installed, k3sprio):
     assert "will not fit" in k3sprio("install", "--yes", "--swap", "zram").err
 
 
+def test_copies_in_swap_do_not_stand_in_the_way(installed, k3sprio):
+    lay_out(installed.root, {"/proc/swaps": f"{SWAPS_HEAD}{SWAP_FILE} file 4194304 3000000 0"})
+    with installed.path("/proc/meminfo").open("a") as meminfo:
+        meminfo.write("\nSwapCached: 2990000 kB\n")
+    assert k3sprio("install", "--yes", "--swap", "zram").code == 0
+
+
 @pytest.mark.parametrize("mistake", ["kubelet-arg: failSwapOn=false", "a: ["])
 def test_uninstall_does_not_restart_k3s_into_a_broken_config(installed, k3sprio, mistake):
     k3sprio("install", "--yes", *LIMITED)
