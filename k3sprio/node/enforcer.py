@@ -86,7 +86,8 @@ class Enforcer:
         self._sync_wakers(placements)
         self._set_swap_limits(alive)
         self._reclaimer.want(
-            {p.cgroup: p.decision.swap_out_bytes for p in placements if p.decision.swap_out_bytes}
+            {p.cgroup: p.decision.swap_out_bytes for p in placements if p.decision.swap_out_bytes},
+            paused={p.cgroup for p in placements if p.decision.action is Action.PAUSE},
         )
         self._prefetcher.want(
             [each for p in placements if p.decision.swap_in for each in p.containers.values()]

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from k3sprio.host import syscalls
@@ -29,12 +29,14 @@ class Reclaimer:
         self._has_memory_reclaim, self._takes_swappiness = has_memory_reclaim, takes_swappiness
         self.bytes_per_s: int | None = None  # of RAM freed by writing, over the latest steps
         self._timed: deque[tuple[int, float]] = deque(maxlen=_TIMED_STEPS)
+        self._paused: Collection[Cgroup] = ()
         self._goals: dict[Cgroup, int] = {}
         self._worker = Worker("reclaimer", self._run, essential=True)
         self._worker.start()
 
-    def want(self, goals_bytes: Mapping[Cgroup, int]) -> None:
-        """Replaces whatever is left of the last goals."""
+    def want(self, goals_bytes: Mapping[Cgroup, int], paused: Collection[Cgroup] = ()) -> None:
+        """Replaces whatever is left of the last goals. What is paused has no pages in use."""
+        self._paused = paused
         self._goals = dict(goals_bytes)  # from here on, only the worker changes this copy
         if goals_bytes:
             self._worker.wake()
@@ -42,15 +44,20 @@ class Reclaimer:
     def _run(self, worker: Worker) -> None:
         give_way_to_other_threads()
         while worker.wait():
-            droppers: dict[Cgroup, Iterator[int]] = {}
-            while goals := self._goals:
-                cgroup, left_bytes = next(iter(goals.items()))
-                dropped_bytes = next(droppers.setdefault(cgroup, drop_copies(cgroup)), 0)
-                freed_bytes = dropped_bytes or self._write_out(cgroup, min(left_bytes, _STEP_BYTES))
-                if 0 < freed_bytes < left_bytes:
-                    goals[cgroup] = left_bytes - freed_bytes
-                else:
-                    del goals[cgroup]
+            self._reach_goals()
+
+    def _reach_goals(self) -> None:
+        drops: dict[Cgroup, Iterator[int]] = {}
+        while goals := self._goals:
+            cgroup, left_bytes = next(iter(goals.items()))
+            freed_bytes = 0
+            if cgroup in self._paused:
+                freed_bytes = next(drops.setdefault(cgroup, drop_copies(cgroup)), 0)
+            freed_bytes = freed_bytes or self._write_out(cgroup, min(left_bytes, _STEP_BYTES))
+            if 0 < freed_bytes < left_bytes:
+                goals[cgroup] = left_bytes - freed_bytes
+            else:
+                del goals[cgroup]
 
     def _write_out(self, cgroup: Cgroup, size_bytes: int) -> int:
         began_s, slots_bytes = time.monotonic(), _slots_bytes(cgroup)

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from itertools import count
 from types import SimpleNamespace
 
@@ -5,6 +6,7 @@ import pytest
 
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.memory import reclaimer
+from k3sprio.host.memory.smaps import MemoryMapping
 from k3sprio.model.quantities import GIB, MIB
 from tests.fast.cluster.server import wait_for
 from tests.fast.host.trees import fill
@@ -31,3 +33,32 @@ def test_the_speed_is_known_once_enough_has_been_written(
 
     wait_for(lambda: cgroup.read_int("memory.current") == GIB - goal_mib * MIB)
     assert mover.bytes_per_s == (mib_per_s and mib_per_s * MIB)
+
+
+@pytest.mark.parametrize(
+    ("is_paused", "steps"), [(True, ["drop", "drop", "write"]), (False, ["write"] * 3)]
+)
+def test_a_paused_pods_copies_go_before_anything_is_written(
+    tmp_path, monkeypatch, is_paused, steps
+):
+    taken, cgroup = [], Cgroup(str(tmp_path))
+
+    def free(how):
+        fill(tmp_path, {"memory.current": cgroup.read_int("memory.current") - 16 * MIB})
+        taken.append(how)
+
+    mappings = [
+        MemoryMapping(range(64 * MIB), True, 32 * MIB, 32 * MIB, 0),  # half of it is dirty
+        MemoryMapping(range(GIB, GIB + 32 * MIB), True, 32 * MIB, 0, 0),
+    ]
+    calls = SimpleNamespace(process=nullcontext, page_out=lambda *_: free("drop"))
+    monkeypatch.setattr(reclaimer, "syscalls", calls)
+    monkeypatch.setattr(reclaimer, "read_smaps", lambda _: mappings)
+    monkeypatch.setattr(reclaimer, "reclaim", lambda *_, **__: free("write"))
+    fill(tmp_path, {"memory.current": GIB, "memory.stat": f"swapcached {GIB}", "cgroup.procs": 1})
+
+    mover = reclaimer.Reclaimer(has_memory_reclaim=True)
+    mover.want({cgroup: 48 * MIB}, paused=[cgroup] if is_paused else [])
+
+    wait_for(lambda: len(taken) == 3)
+    assert taken == steps
