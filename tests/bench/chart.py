@@ -2,7 +2,7 @@
 
 from html import escape
 
-PANEL_PX, LABEL_PX, BAR_PX, ROW_PX = 440, 100, 260, 22
+PANEL_PX, LABEL_PX, BAR_PX, ROW_PX = 480, 135, 270, 22
 OURS_COLOUR, OTHERS_COLOUR = "#2a7f62", "#b4bcc6"
 
 
@@ -10,13 +10,13 @@ def _text(x, y, words, more=""):
     return f'<text x="{x:.0f}" y="{y}" {more}>{escape(words)}</text>'
 
 
-def _panel(samples):
+def _panel(samples, ours):
     scale = BAR_PX / max(map(max, samples.values()))
     yield _text(0, 14, f"{samples.title} ({samples.unit})", 'font-weight="bold"')
     for row, (setup, values) in enumerate(samples.items(), 1):
         y, median = row * ROW_PX + 4, samples.median(setup)
         low, high = (LABEL_PX + value * scale for value in (min(values), max(values)))
-        colour = OURS_COLOUR if setup == "k3sprio" else OTHERS_COLOUR
+        colour = OURS_COLOUR if setup in ours else OTHERS_COLOUR
         yield _text(0, y + 12, setup)
         size = f'width="{median * scale:.0f}" height="16"'
         yield f'<rect x="{LABEL_PX}" y="{y}" {size} fill="{colour}"/>'
@@ -24,7 +24,7 @@ def _panel(samples):
         yield _text(high + 6, y + 12, f"{median:.3g}")
 
 
-def draw(measures, path):
+def draw(measures, path, ours=("k3sprio",)):
     panel_height_px = ROW_PX * (2 + max(map(len, measures)))
     height_px = 12 + panel_height_px * -(-len(measures) // 2)
     lines = [
@@ -34,5 +34,5 @@ def draw(measures, path):
     ]
     for number, samples in enumerate(measures):
         x, y = 12 + number % 2 * PANEL_PX, 12 + number // 2 * panel_height_px
-        lines += [f'<g transform="translate({x} {y})">', *_panel(samples), "</g>"]
+        lines += [f'<g transform="translate({x} {y})">', *_panel(samples, ours), "</g>"]
     path.write_text("\n".join([*lines, "</svg>\n"]))

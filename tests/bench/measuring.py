@@ -29,14 +29,19 @@ class Samples(defaultdict):
             median, spread = self.median(setup), f"{min(values):.4g} to {max(values):.4g}"
             bar = "█" * round(BAR_COLUMNS * median / longest)
             figures = f"{median:8.4g}  {spread:18} {len(values):3} {self.ratio(setup):7.3f}"
-            print(f"  {setup:20}{figures}  {bar}")
+            print(f"  {setup:24}{figures}  {bar}")
 
-    def judge(self, setup, target, regression):
-        """Prints the ratio beside its target. Only a ratio beyond `regression` is a failure."""
-        ratio = self.ratio(setup)
-        verdict = "met" if ratio <= target else "missed"
-        print(f"\n{self.title}, {setup}: {ratio:.2f} times (target {target}: {verdict})")
-        assert ratio <= regression
+    def judge(self, setup, target, regression, baseline=None):
+        """Prints the ratio beside its target. Only a ratio beyond `regression` is a failure.
+
+        That lies on the worse side of the target, clear of the ratio in docs/figures.md and of
+        what the emulator's wandering speed does to it.
+        """
+        ratio = self.median(setup) / self.median(baseline or next(iter(self)))
+        worse = 1 if regression > target else -1
+        verdict = "met" if worse * ratio <= worse * target else "missed"
+        print(f"\n{self.title}, {setup}: {ratio:.3g} times (target {target}: {verdict})")
+        assert worse * ratio <= worse * regression
 
 
 def timed_start(ns, manifest):

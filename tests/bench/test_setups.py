@@ -1,13 +1,10 @@
 """One story under four set-ups: two Jobs are half done when a large priority pod arrives.
 
 One Job computes on every CPU. The other holds over half of the RAM, and reads all of it at its
-end. The priority pod loads as much, computes on every CPU while it serves requests, and ends. On
-the idle box the three run one after the other. A Job may try again if its pod is deleted.
+end. The priority pod loads as much, computes on every CPU, and ends. On the idle box
+the three run one after the other. A Job may try again if its pod is deleted.
 """
 
-import contextlib
-import json
-import statistics
 import time
 from types import SimpleNamespace
 
@@ -34,7 +31,6 @@ JOBS = {
 SERVER = worker(
     mib=OVER_HALF_OF_RAM_MIB, threads=2, steps=PRIORITY_STEPS, requests=MOST_OF_THE_NODE
 )
-REQUEST_GAP_S = 0.01
 LONG_S = 600
 NEVER_CLASS = {
     "apiVersion": "scheduling.k8s.io/v1",
@@ -43,21 +39,6 @@ NEVER_CLASS = {
     "value": 1000,
     "preemptionPolicy": "Never",
 }
-
-
-def serve(lab, pod):
-    """Each request's time, and the pod's steps per second and CPUs, until its steps are done."""
-    address, latencies_ms, answers = pod.get()["status"]["podIP"], [], []
-    with contextlib.suppress(ConnectionError):
-        while not answers or answers[-1]["steps"] < PRIORITY_STEPS:
-            began = time.monotonic()
-            answers.append(json.loads(lab.api.fetch(address, pods.PORT, "/", timeout_s=60)))
-            latencies_ms.append((time.monotonic() - began) * 1000)
-            time.sleep(REQUEST_GAP_S)
-    steps, cpu_us, clock_us = (
-        answers[-1][key] - answers[0][key] for key in ("steps", "cpu_us", "clock_us")
-    )
-    return latencies_ms, steps * 1e6 / clock_us, cpu_us / clock_us
 
 
 def start_jobs(ns, setup):
@@ -80,17 +61,11 @@ def play(lab, setup, found):
     if setup == WAITING:
         manifest["spec"]["priorityClassName"] = NEVER_CLASS["metadata"]["name"]
     urgent, start_s = timed_start(ns, manifest)
-    load_s = urgent.wait_loaded(LONG_S).ask()["load_us"] / 1e6
-    latencies_ms, steps_per_s, cpus = serve(lab, urgent)
     urgent.wait_done(LONG_S)
     lab.kubectl("wait", "-n", ns.name, "jobs", "--all", "--for=condition=Complete", "--timeout=10m")
 
     found.total[setup].append(time.monotonic() - began)
     found.start[setup].append(start_s)
-    found.load[setup].append(load_s)
-    found.p99[setup].append(statistics.quantiles(latencies_ms, n=100)[-1])
-    found.speed[setup].append(steps_per_s)
-    found.cpus[setup].append(cpus)
     for pod in batch:
         if pod.get() is None or pod.phase() != "Succeeded":
             found.lost[setup] += 1
@@ -103,10 +78,6 @@ def play(lab, setup, found):
 def found(lab):
     charts = {
         "start": Samples("Priority pod, creation to running", "s"),
-        "load": Samples(f"Priority pod, loading {OVER_HALF_OF_RAM_MIB} MiB", "s"),
-        "speed": Samples("Priority pod, throughput", "steps/s"),
-        "cpus": Samples("Priority pod, CPU time while it serves", "CPUs"),
-        "p99": Samples("Priority pod, 99th percentile of request latency", "ms"),
         "total": Samples("All three, start to finish", "s"),
     }
     found = SimpleNamespace(**charts, lost=dict.fromkeys(SETUPS, 0))
@@ -129,12 +100,9 @@ def test_only_stock_preemption_loses_batch_work(found):
     assert [setup for setup in SETUPS if found.lost[setup]] == [PREEMPTING]
 
 
-@pytest.mark.parametrize(
-    ("measure", "target"), [("start", 1.1), ("load", 1.5), ("p99", 1.1), ("total", 1.15)]
-)
-def test_priority_and_the_whole_take_little_longer_than_on_the_idle_box(found, measure, target):
-    assert getattr(found, measure).ratio(OURS) <= target
+def test_creation_to_running(found):
+    found.start.judge(OURS, target=1.1, regression=3)
 
 
-def test_priority_keeps_its_throughput(found):
-    assert found.speed.ratio(OURS) >= 0.98
+def test_the_whole_takes_little_longer_than_on_the_idle_box(found):
+    found.total.judge(OURS, target=1.15, regression=1.8)

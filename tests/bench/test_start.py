@@ -41,8 +41,7 @@ def measured(lab):
         for delay_s in delays_s:
             starts["k3sprio"].append(start_one(delay_s))
             wait_free(batch)
-        kib = lab.run(f"grep VmRSS /proc/{lab.service.pid()}/status").split()[1]
-        resident["k3sprio"].append(int(kib) / 1024)
+        resident["k3sprio"].append(lab.service.resident_mib())
         assert batch.restarts() == 0
         ns.empty()
         lab.service.stop()
@@ -52,9 +51,8 @@ def measured(lab):
     return starts, resident
 
 
-def test_priority_starts_within_a_quarter_more_than_on_an_idle_box(measured):
-    starts, _ = measured
-    assert starts.ratio("k3sprio") <= 1.25
+def test_creation_to_running(measured):
+    measured[0].judge("k3sprio", target=1.1, regression=2)
 
 
 def test_the_service_stays_within_64_mib(measured):

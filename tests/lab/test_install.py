@@ -88,7 +88,7 @@ def test_after_a_reboot_batch_has_swap_before_it_fills_memory(box):
     assert wait_for(restarts, 60, "the reboot to be counted") == 1
     assert box.lab.oom_kills() == 0
     assert (config["failSwapOn"], config["memorySwap"]) == (False, {"swapBehavior": "NoSwap"})
-    assert box.swaps() == {SWAP_FILE: 2048}
+    assert box.swaps() == {SWAP_FILE: 4096}
     assert box.lab.run(f"cat {ZSWAP_ENABLED}") == "Y"
 
 

@@ -1,0 +1,54 @@
+"""What copying ahead costs batch work, and the disk.
+
+Two alike pods read all their memory again and again, on a CPU each. One has no swap, and so is not
+copied. They run side by side, since the emulator's speed wanders from one minute to the next.
+"""
+
+import time
+
+import pytest
+
+from tests.bench.measuring import ROUNDS, Samples
+from tests.lab.scenarios import sweeping_batch, wait_copied
+
+EACH_MIB = 500
+NO_SWAP = {"annotations": {"k3sprio.io/swap": "off"}}
+PLAIN, COPIED = "not copied", "copied"
+
+
+@pytest.fixture(scope="module")
+def measured(lab):
+    speeds = Samples("Batch work's speed, from its start until it has a copy", "steps/s")
+    written = Samples("Written to swap", "MiB")
+    lab.swap_on()
+    lab.service.start()
+    ns = lab.namespace()
+    for _ in range(ROUNDS):
+        before_mib, cpu_s = lab.swapped_mib()[1], lab.service.cpu_s()
+        both = {
+            PLAIN: ns.submit(sweeping_batch("reading", EACH_MIB, "plain", **NO_SWAP)),
+            COPIED: ns.submit(sweeping_batch("reading", EACH_MIB, "copied")),
+        }
+        first = {setup: pod.wait_loaded().ask() for setup, pod in both.items()}
+        began_s = time.monotonic()
+        wait_copied(lab, both[COPIED], EACH_MIB)
+        for setup, pod in both.items():
+            last = pod.ask()
+            steps, clock_us = (last[key] - first[setup][key] for key in ("steps", "clock_us"))
+            speeds[setup].append(steps * 1e6 / clock_us)
+        written["the pod's size"].append(EACH_MIB)
+        written[COPIED].append(lab.swapped_mib()[1] - before_mib)
+        took_s, cpu_s = time.monotonic() - began_s, lab.service.cpu_s() - cpu_s
+        print(f"\nCopied after {took_s:.0f} s, with {cpu_s:.1f} s of CPU for the whole service")
+        ns.empty()
+    speeds.show()
+    written.show()
+    return speeds, written
+
+
+def test_batch_keeps_its_speed(measured):
+    measured[0].judge(COPIED, target=0.97, regression=0.8)
+
+
+def test_it_writes_one_copy(measured):
+    measured[1].judge(COPIED, target=1.05, regression=1.3)
