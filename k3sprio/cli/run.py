@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from k3sprio.cli.options import ConfigOption, KubeconfigOption, NodeNameOption
+from k3sprio.kube.imports import defer_unused_imports
 
 commands = typer.Typer()
 
@@ -19,6 +20,7 @@ def run(
     ] = False,
 ) -> None:
     """Run the service in the foreground. The systemd unit does this."""
+    defer_unused_imports()
     from k3sprio import service
     from k3sprio.kube.client import find_kubeconfig
     from k3sprio.runtime.log import log_to_stderr

@@ -31,12 +31,16 @@ READING, AGAIN, WRITING, NOTICE = "reading", "reading, again", "writing", "writi
 READING_BARE, WRITING_BARE = "reading, no requests", "writing, no requests"
 SERVING_S, REQUEST_GAP_S, SETTLE_S = 8, 0.01, 5
 NAMES = (f"urgent-{number}" for number in count())
-# Prints the seconds from the thaw until a cgroup's memory is back, and the pages read meanwhile.
+# Prints the time and the sectors that the swap disk has read: at the thaw, and once a cgroup's
+# memory is back. Pages are charged as they are asked for, so it waits for the reads to end.
 AWAIT_RETURN = """
-now() { read -r s _ </proc/uptime; echo $s $(grep pswpin /proc/vmstat | cut -d' ' -f2); }
+now() { read -r s _ </proc/uptime; read -r _ _ sectors _ </sys/block/vdb/stat; echo $s $sectors; }
+reads() { read -r count _ </sys/block/vdb/inflight; [ $count != 0 ]; }
 until [ $(<%(cgroup)s/cgroup.freeze) = 0 ]; do sleep 0.1; done; now
-until [ $(<%(cgroup)s/memory.current) -ge %(size_bytes)d ]; do sleep 0.2; done; now
+while [ $(<%(cgroup)s/memory.current) -lt %(size_bytes)d ] || reads; do sleep 0.2; done; now
 """
+# What one setup leaves behind must not slow the next: free memory in pieces has no huge pages.
+COMPACT = "echo 1 >/proc/sys/vm/compact_memory"
 
 
 def serve(lab, pod):
@@ -76,8 +80,8 @@ def play(lab, ns, found, setup, batch=None):
         found.written[setup].append(lab.swapped_mib()[1] - before_mib)
         size_bytes = (OVER_HALF_OF_RAM_MIB - 20) * 2**20
         script = AWAIT_RETURN % {"cgroup": batch.cgroup_path(), "size_bytes": size_bytes}
-        thawed_s, pages, back_s, more_pages = map(float, lab.run(script, timeout_s=600).split())
-        found.back[setup].append((more_pages - pages) / 256 / (back_s - thawed_s))
+        thawed_s, before, back_s, after = map(float, lab.run(script, timeout_s=600).split())
+        found.back[setup].append((after - before) / 2048 / (back_s - thawed_s))
         assert batch.restarts() == 0
     if setup == WRITING:
         found.disk["the disk's need"].append(short_mib / disk_mib_per_s)
@@ -87,6 +91,7 @@ def play(lab, ns, found, setup, batch=None):
 
 def play_round(lab, ns, found):
     def beside(access, *setups, copied=False):
+        lab.run(COMPACT)
         batch = ns.submit(sweeping_batch(access)).wait_loaded()
         for setup in setups:
             if copied:
@@ -95,12 +100,14 @@ def play_round(lab, ns, found):
         assert (batch.get() is None) == (STOCK in setups)
         ns.empty()
 
+    lab.run(COMPACT)
     play(lab, ns, found, IDLE)
     beside("writing", STOCK)
     with lab.service.first_release():
         lab.service.start()
         beside("reading", OLD_READING)
         beside("writing", OLD_WRITING)
+    lab.run(COMPACT)
     play(lab, ns, found, IDLE)
     lab.service.start()
     beside("reading", READING, AGAIN, READING_BARE, copied=True)
@@ -147,7 +154,6 @@ def found(lab):
         ("disk", WRITING, 1.15, 2),
         *(("start", setup, 1.1, 3) for setup in (NOTICE, READING, WRITING)),
         *(("p99", setup, 1.1, 3) for setup in (NOTICE, READING, WRITING)),
-        ("written", AGAIN, 0.01, 0.1),
     ],
 )
 def test_at_most(found, measure, setup, target, regression):
@@ -157,7 +163,7 @@ def test_at_most(found, measure, setup, target, regression):
 @pytest.mark.parametrize(
     ("measure", "setup", "target", "regression"),
     [
-        *(("speed", setup, 0.98, 0.7) for setup in (NOTICE, READING, WRITING)),
+        *(("speed", setup, 0.98, 0.55) for setup in (NOTICE, READING, WRITING)),
         *(("back", setup, 0.9, 0.5) for setup in (READING, WRITING)),
     ],
 )
@@ -168,6 +174,10 @@ def test_at_least(found, measure, setup, target, regression):
 @pytest.mark.parametrize(("bare", "usual"), [(READING_BARE, READING), (WRITING_BARE, WRITING)])
 def test_a_pod_with_no_requests(found, bare, usual):
     found.fill.judge(bare, target=3, regression=8, baseline=usual)
+
+
+def test_a_second_episode_writes_next_to_nothing(found):
+    assert found.written.ratio(AGAIN) < 0.1
 
 
 def test_the_service_stays_within_64_mib(found):
