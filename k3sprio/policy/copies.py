@@ -36,7 +36,9 @@ def raised_swap_limit_bytes(case: Case, scene: Scene) -> int | None:
     """A swap limit that nobody asked for is doubled, so that a whole copy fills only half."""
     usual_bytes, most_bytes = case.treatment.swap_bytes or 0, case.treatment.most_swap_bytes
     may_rise = case.treatment.role is Role.BATCH and usual_bytes < most_bytes
-    return min(2 * usual_bytes, most_bytes) if may_rise and node_copies(scene) else None
+    # One that has come to live on the higher limit would be killed without it.
+    is_needed = node_copies(scene) or case.usage.swap_bytes > usual_bytes
+    return min(2 * usual_bytes, most_bytes) if may_rise and is_needed else None
 
 
 def decide_copies(
@@ -51,7 +53,7 @@ def decide_copies(
             case.usage.swap_bytes + case.usage.swap_cached_bytes,
         )
         for case in scene.admitted
-        if case.usage.swappable_bytes >= _SMALLEST_BYTES
+        if min(case.usage.swappable_bytes, case.treatment.swap_bytes or 0) >= _SMALLEST_BYTES
         and not (case in moving or case.workload.deleting or case.workload.warming_up)
     }
     node, swap = scene.node, scene.node.swap

@@ -72,6 +72,16 @@ def test_a_limit_that_somebody_set_is_not_raised_and_is_never_half_filled(
     assert 0.45 * limit_bytes <= decision.copy_bytes <= limit_bytes / 2
 
 
+def test_a_raised_limit_stays_while_the_pod_depends_on_it():
+    never = "swap: {copy-ahead: never}"
+    rig = rig_of(job=LIMITED, usage=using(1, "4Gi", "5Gi"), settings=never)
+    assert rig["job"].swap_max_bytes == 8 * GIB
+
+
+def test_khugepaged_is_left_alone_for_a_pod_that_has_no_swap():
+    assert not rig_of(job={"annotations": {"swap": "off"}}).plan.copy_budget.keeps_copies
+
+
 def test_copies_leave_swap_under_half_full():
     on = node(swap=Swap(8 * GIB, used_bytes=GIB, cached_bytes=2 * GIB))
     assert 0.8 * GIB < may_copy_bytes(rig_of(on=on)) < GIB
