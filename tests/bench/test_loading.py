@@ -137,10 +137,12 @@ def found(lab):
     play(lab, ns, found, IDLE)  # The emulator translates code on its first run.
     for samples in charts.values():
         samples.clear()
-    for _ in range(ROUNDS):
-        play_round(lab, ns, found)
-    for samples in (charts | others).values():
-        samples.show()
+    try:
+        for _ in range(ROUNDS):
+            play_round(lab, ns, found)
+    finally:  # A round takes minutes, so a run that breaks still shows what it has.
+        for samples in filter(None, (charts | others).values()):
+            samples.show()
     ours = found.fill.keys() - {IDLE, STOCK, OLD_READING, OLD_WRITING}
     draw(list(charts.values()), REPO / "docs/loading.svg", ours)
     return found
