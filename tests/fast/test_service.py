@@ -143,7 +143,9 @@ def test_it_reconciles_answers_and_releases_all_at_a_stop_or_a_failure(fake, end
     assert not fake.frozen()  # before any of the steps that can wait for the network or a disk
     assert fake.process.wait(60) == code
     assert not fake.client.path.exists()
-    actions = [row["action"] for row in History(fake.here / "history.db").rows()]
+    # An adoption is recorded when the API server answers, which can be after the loop has ended.
+    rows = History(fake.here / "history.db").rows()
+    actions = [row["action"] for row in rows if row["action"] != "adopt"]
     assert (actions[0], "pause" in actions, actions[-1]) == ("service-start", True, "service-stop")
     events = [each.body for each in fake.api.writes() if each.path.endswith("/events")]
     assert "Paused" in [each["reason"] for each in events]
