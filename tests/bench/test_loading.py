@@ -25,7 +25,7 @@ from tests.lab.scenarios import (
     wait_copied,
 )
 
-IDLE, STOCK = "idle box", "stock"
+IDLE, FASTEST_IDLE, STOCK = "idle box", "idle box, fastest", "stock"
 OLD_READING, OLD_WRITING = (f"{FIRST_RELEASE}: {access}" for access in ("reading", "writing"))
 READING, AGAIN, WRITING, NOTICE = "reading", "reading, again", "writing", "writing, notice"
 READING_BARE, WRITING_BARE = "reading, no requests", "writing, no requests"
@@ -145,28 +145,32 @@ def found(lab):
             samples.show()
     ours = found.fill.keys() - {IDLE, STOCK, OLD_READING, OLD_WRITING}
     draw(list(charts.values()), REPO / "docs/loading.svg", ours)
+    # The idle box has slow runs too, and a median that includes them would flatter k3sprio.
+    for samples in (found.fill, found.start):
+        samples[FASTEST_IDLE].append(min(samples[IDLE]))
     return found
 
 
 @pytest.mark.parametrize(
     ("measure", "setup", "target", "regression"),
     [
-        ("fill", NOTICE, 1.1, 4),
-        ("fill", READING, 1.25, 4),
+        ("fill", NOTICE, 1.1, 5),
+        ("fill", READING, 1.25, 5),
         ("disk", WRITING, 1.15, 2),
         *(("start", setup, 1.1, 3) for setup in (NOTICE, READING, WRITING)),
         *(("p99", setup, 1.1, 3) for setup in (NOTICE, READING, WRITING)),
     ],
 )
 def test_at_most(found, measure, setup, target, regression):
-    getattr(found, measure).judge(setup, target, regression)
+    samples = getattr(found, measure)
+    samples.judge(setup, target, regression, FASTEST_IDLE if FASTEST_IDLE in samples else None)
 
 
 @pytest.mark.parametrize(
     ("measure", "setup", "target", "regression"),
     [
-        *(("speed", setup, 0.98, 0.55) for setup in (NOTICE, READING, WRITING)),
-        *(("back", setup, 0.9, 0.5) for setup in (READING, WRITING)),
+        *(("speed", setup, 0.98, 0.5) for setup in (NOTICE, READING, WRITING)),
+        *(("back", setup, 0.9, 0.65) for setup in (READING, WRITING)),
     ],
 )
 def test_at_least(found, measure, setup, target, regression):

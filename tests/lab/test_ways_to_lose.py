@@ -89,8 +89,11 @@ def test_pods_that_together_outgrow_swap_are_warned_and_survive(lab, ns, swap):
     batch = [ns.submit(pods.batch(f"batch-{number}", container)) for number in range(3)]
     for pod in batch:
         pod.wait_loaded()
-    for pod in batch:
-        assert "batch work could need 1.2Gi of swap" in warning(lab, pod, "no-swap")
+
+    def all_are_warned():
+        return all("could need 1.2Gi of swap" in warning(lab, pod, "no-swap") for pod in batch)
+
+    wait_for(all_are_warned, REACTION_S, "the service to have measured all three")
 
     urgent = ns.submit(filling(1300))
     survive_a_shortage(lab, batch, urgent)
