@@ -52,7 +52,7 @@ def test_reserve_returns_with_the_memory_free_and_the_pod_takes_it_over(lab, ns,
     lab.say(f"\n{done.stdout}{lab.service.cli('status').stdout}")
     assert done.returncode == 0, done
     assert batch.is_frozen()
-    assert int(lab.run("awk '/MemAvailable/ {print $2}' /proc/meminfo")) >= 1200 * 1024
+    assert lab.available_mib() >= 1200
     swapped_mib = batch.swap_mib()
     ns.start(large_priority()).wait_loaded()
     assert batch.swap_mib() - swapped_mib < NOISE_MIB

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from k3sprio.host import syscalls
 from k3sprio.host.cgroup.tree import Cgroup, number_after
 from k3sprio.host.memory.reclaimer import give_way_to_other_threads
-from k3sprio.host.memory.smaps import read_smaps
+from k3sprio.host.memory.smaps import in_steps, read_smaps
 from k3sprio.host.procfs import PAGE_BYTES, Procfs
 from k3sprio.model.plans import CopyBudget
 from k3sprio.model.quantities import KIB, MIB
@@ -127,8 +127,8 @@ class Copier:
         """How many pages the node wrote to swap meanwhile."""
         (before,) = self._procfs.vmstat("pswpout")
         with suppress(OSError):  # it is locked, or has been unmapped
-            for address in addresses[::_STEP_BYTES]:
-                syscalls.page_out(pidfd, address, min(_STEP_BYTES, addresses.stop - address))
+            for address, size_bytes in in_steps(addresses, _STEP_BYTES):
+                syscalls.page_out(pidfd, address, size_bytes)
         return self._procfs.vmstat("pswpout")[0] - before
 
     def _count(self, cgroup: Cgroup, progress: _Progress, written_bytes: int) -> None:

@@ -3,7 +3,6 @@
 It is best effort: where the kernel refuses, the workload faults its pages in by itself.
 """
 
-import os
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ from contextlib import suppress
 from k3sprio.host import syscalls
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.memory.reclaimer import give_way_to_other_threads
-from k3sprio.host.memory.smaps import read_smaps
+from k3sprio.host.memory.smaps import in_steps, read_smaps
 from k3sprio.model.quantities import MIB
 from k3sprio.runtime.worker import Worker
 
@@ -50,15 +49,12 @@ class Prefetcher:
             return container
 
     def _fetch(self, pid: int, container: Cgroup) -> None:
-        pidfd = syscalls.open_process(pid)
-        try:
+        with syscalls.process(pid) as pidfd:
             for mapping in swapped_mappings(f"/proc/{pid}/smaps"):
-                for address in mapping[::_STEP_BYTES]:
+                for address, size_bytes in in_steps(mapping, _STEP_BYTES):
                     if container not in self._wanted or _is_full(container):
                         return
-                    syscalls.will_need(pidfd, address, min(_STEP_BYTES, mapping.stop - address))
-        finally:
-            os.close(pidfd)
+                    syscalls.will_need(pidfd, address, size_bytes)
 
 
 def swapped_mappings(smaps: str) -> Iterator[range]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from k3sprio.host import syscalls
 from k3sprio.host.cgroup.tree import Cgroup, number_after
 from k3sprio.host.cgroup.writer import reclaim, reclaim_through_memory_high
-from k3sprio.host.memory.smaps import read_smaps
+from k3sprio.host.memory.smaps import in_steps, read_smaps
 from k3sprio.model.quantities import MIB
 from k3sprio.runtime.precedence import set_niceness
 from k3sprio.runtime.worker import Worker
@@ -91,9 +91,9 @@ def drop_copies(cgroup: Cgroup) -> Iterator[int]:
         # It has exited, or the kernel is too old.
         with suppress(OSError), syscalls.process(pid) as pidfd:
             for addresses in _copied_mappings(pid):
-                for address in addresses[::_STEP_BYTES]:
+                for address, size_bytes in in_steps(addresses, _STEP_BYTES):
                     before_bytes = cgroup.read_int("memory.current") or 0
-                    syscalls.page_out(pidfd, address, min(_STEP_BYTES, addresses.stop - address))
+                    syscalls.page_out(pidfd, address, size_bytes)
                     freed_bytes = before_bytes - (cgroup.read_int("memory.current") or before_bytes)
                     yield max(1, freed_bytes)  # 0 would say that there is no more
 

@@ -39,5 +39,10 @@ def read_smaps(path: str) -> Iterator[MemoryMapping]:
                 yield MemoryMapping(addresses, is_anon, clean_bytes, dirty_bytes, _size_bytes(line))
 
 
+def in_steps(addresses: range, step_bytes: int) -> Iterator[tuple[int, int]]:
+    """The address and size of each."""
+    return ((start, min(step_bytes, addresses.stop - start)) for start in addresses[::step_bytes])
+
+
 def _size_bytes(line: bytes) -> int:
     return int(line.split()[1]) * KIB

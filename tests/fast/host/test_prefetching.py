@@ -1,6 +1,6 @@
 """Which memory is asked for. That the kernel then reads it is shown in the lab."""
 
-import os
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -39,7 +39,7 @@ def rig(root, monkeypatch):
         rig.sizes.append(size_bytes)
         rig.on_step()
 
-    calls = SimpleNamespace(open_process=lambda _: os.open(os.devnull, 0), will_need=will_need)
+    calls = SimpleNamespace(process=nullcontext, will_need=will_need)
     monkeypatch.setattr(prefetcher, "syscalls", calls)
     monkeypatch.setattr(prefetcher, "swapped_mappings", mappings.get)
     return rig
