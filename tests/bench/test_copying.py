@@ -1,7 +1,8 @@
 """What copying ahead costs batch work, and the disk.
 
-Two alike pods read all their memory again and again, on a CPU each. One has no swap, and so is not
-copied. They run side by side, since the emulator's speed wanders from one minute to the next.
+Two alike pods read all their memory again and again, on a CPU each. They run side by side, since
+the emulator's speed wanders from one minute to the next. The one that is not copied is a normal
+pod with batch work's CPU weight: two batch pods would exceed the CPU pool, and one be throttled.
 """
 
 import time
@@ -9,10 +10,10 @@ import time
 import pytest
 
 from tests.bench.measuring import ROUNDS, Samples
+from tests.lab.harness import pods
 from tests.lab.scenarios import sweeping_batch, wait_copied
 
 EACH_MIB = 500
-NO_SWAP = {"annotations": {"k3sprio.io/swap": "off"}}
 PLAIN, COPIED = "not copied", "copied"
 
 
@@ -23,10 +24,11 @@ def measured(lab):
     lab.swap_on()
     lab.service.start()
     ns = lab.namespace()
+    plain = pods.worker(mib=EACH_MIB, threads=1, requests=pods.resources(memory="1Mi"))
     for _ in range(ROUNDS):
         before_mib, cpu_s = lab.swapped_mib()[1], lab.service.cpu_s()
         both = {
-            PLAIN: ns.submit(sweeping_batch("reading", EACH_MIB, "plain", **NO_SWAP)),
+            PLAIN: ns.submit(pods.pod("plain", pods.sweeping(plain, "reading"))),
             COPIED: ns.submit(sweeping_batch("reading", EACH_MIB, "copied")),
         }
         first = {setup: pod.wait_loaded().ask() for setup, pod in both.items()}
@@ -34,8 +36,11 @@ def measured(lab):
         wait_copied(lab, both[COPIED], EACH_MIB)
         for setup, pod in both.items():
             last = pod.ask()
-            steps, clock_us = (last[key] - first[setup][key] for key in ("steps", "clock_us"))
+            steps, cpu_us, clock_us = (
+                last[key] - first[setup][key] for key in ("steps", "cpu_us", "clock_us")
+            )
             speeds[setup].append(steps * 1e6 / clock_us)
+            print(f"\n{setup}: {cpu_us / clock_us:.3f} CPUs, {steps * 1e6 / cpu_us:.4g} steps/CPU s")
         written["the pod's size"].append(EACH_MIB)
         written[COPIED].append(lab.swapped_mib()[1] - before_mib)
         took_s, cpu_s = time.monotonic() - began_s, lab.service.cpu_s() - cpu_s
