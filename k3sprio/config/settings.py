@@ -97,6 +97,7 @@ class Rule(Section):
     max_pause_s: Seconds | None = None
     keep_requests: bool | None = None
     keep_probes: bool | None = None
+    lend: bool | None = None
 
     @model_validator(mode="after")
     def _sets_something(self) -> "Rule":
@@ -111,6 +112,7 @@ class PriorityConfig(Section):
     busy_cpu_millis: CpuMillis = 100
     idle_delay_s: Seconds = 30
     stall_percent: Threshold = 10
+    max_memory_bytes: Bytes | None = None
 
 
 class BatchConfig(Section):
@@ -198,6 +200,7 @@ class MemoryPoolConfig(Section):
     overcommit_ratio: Annotated[float, Field(ge=1, le=100)] = 1.0
     requests: MemoryRequestsTrigger = Field(default_factory=MemoryRequestsTrigger)
     usage: MemoryUsageTrigger = Field(default_factory=MemoryUsageTrigger)
+    lend: bool = True
 
 
 class PodsPoolConfig(Section):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from k3sprio import __version__
 from k3sprio.config.settings import allowance_text
+from k3sprio.model.names import some_of
 from k3sprio.model.plans import Action, Decision, Plan
 from k3sprio.model.quantities import duration_text, human_bytes
 from k3sprio.model.snapshots import Snapshot
@@ -18,7 +19,8 @@ from k3sprio.model.status import (
     WorkloadStatus,
 )
 from k3sprio.model.workloads import NOTHING, Container, Phase, Resources, Role
-from k3sprio.policy.guards import written_today_bytes
+from k3sprio.policy.outlook import outlook
+from k3sprio.policy.wear import written_today_bytes
 
 _STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "paused"}
 
@@ -55,6 +57,7 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
 def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> WorkloadStatus:
     workload = decision.workload
     usage, track = snapshot.box.usage.get(workload.uid), plan.state.tracks.get(workload.uid)
+    ahead = outlook(decision, snapshot, plan)
     return {
         "uid": workload.uid,
         "kind": workload.kind.value,
@@ -71,10 +74,13 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         if track and track.held_s is not None
         else None,
         "queue_position": decision.queue_position,
+        "waits_for": ahead.waits_for,
+        "next_run_s": ahead.next_run_s,
         "priority": workload.priority,
         "requests": _amounts(workload.requests),
         "ledger": _amounts(workload.ledger),
         "charge": _amounts(decision.charge),
+        "uncharged": _amounts(decision.uncharged),
         "cpu_millis": usage.cpu_millis if usage else None,
         "memory_bytes": usage.memory_bytes if usage else None,
         "swap_bytes": usage.swap_bytes if usage else None,
@@ -85,7 +91,7 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         "warnings": [
             {"reason": why.reason.value, "message": str(why)} for why in decision.warnings
         ],
-        "notes": list(_notes(decision)),
+        "notes": [*_notes(decision), *_lending_notes(decision, snapshot, plan)],
         "containers": [_container(container, decision) for container in workload.containers],
     }
 
@@ -138,6 +144,7 @@ def _node(snapshot: Snapshot, plan: Plan) -> NodeStatus:
             "out_bytes_per_s": swap.out_bytes_per_s,
             "written_bytes": swap.written_bytes,
             "written_today_bytes": written_today_bytes(node, plan.state.swap),
+            "daily_write_budget_bytes": plan.write_budget_bytes,
         },
         "pressure": {
             "cpu_percent": pressure.cpu_percent,
@@ -152,11 +159,12 @@ def _node(snapshot: Snapshot, plan: Plan) -> NodeStatus:
 
 def _pool(plan: Plan) -> PoolStatus:
     pool = plan.pool
-    charges = (
-        each.charge
+    admitted = [
+        each
         for each in plan.decisions.values()
-        if each.treatment.role is Role.BATCH and each.action in (Action.NONE, Action.THROTTLE)
-    )
+        if each.treatment.role is Role.BATCH and each.action is not Action.QUEUE
+    ]
+    charges = (each.charge for each in admitted if each.action is not Action.PAUSE)
     return {
         "allocatable": _amounts(pool.allocatable),
         "margin": _amounts(pool.margin),
@@ -166,6 +174,8 @@ def _pool(plan: Plan) -> PoolStatus:
         "size": _amounts(pool.size),
         "charged": _amounts(sum(charges, NOTHING)),
         "reserved": _amounts(Resources(0, pool.reserved_bytes)),
+        "lent": _amounts(pool.lent),
+        "admitted": _amounts(sum((each.charge + each.uncharged for each in admitted), NOTHING)),
     }
 
 
@@ -184,7 +194,7 @@ def _room(snapshot: Snapshot, plan: Plan) -> RoomStatus:
 def _settings(decision: Decision) -> dict[str, str]:
     treatment, settings = decision.treatment, {}
     if treatment.role is Role.PRIORITY:
-        return {"active-when": treatment.active_when.value}
+        return {"active-when": treatment.active_when.value, "lend": str(treatment.lend).lower()}
     if treatment.role is Role.BATCH:
         settings["on-priority"] = treatment.on_priority.value
         settings["max-pause"] = duration_text(treatment.max_pause_s)
@@ -215,6 +225,23 @@ def _notes(decision: Decision) -> Iterator[str]:
         yield "While it is paused, it is woken for a moment to answer each liveness probe."
     if decision.action is Action.PAUSE and workload.containers:
         yield "kubectl exec fails while it is paused; exec probes are skipped and restart nothing."
+
+
+def _lending_notes(decision: Decision, snapshot: Snapshot, plan: Plan) -> Iterator[str]:
+    unused_bytes = decision.uncharged.memory_bytes
+    if decision.treatment.role is Role.BATCH and unused_bytes:
+        yield "Beside this priority work it counts with the memory that it uses, not its request."
+    if not decision.claims:
+        return
+    if unused_bytes:
+        yield f"It lends {human_bytes(unused_bytes)} of its request to batch work until it grows."
+    activity = plan.state.tracks[decision.workload.uid].activity
+    paused = [d.workload.title for d in plan.decisions.values() if d.action is Action.PAUSE]
+    if paused and activity.is_idle(snapshot.now_s):
+        yield (
+            f"It is idle, and may be waiting for paused batch work: {some_of(paused)}. "
+            "To let that run, use k3sprio resume with --for."
+        )
 
 
 def _container(container: Container, decision: Decision) -> ContainerStatus:

@@ -1,5 +1,6 @@
 """The names and places that users and their programs rely on. None of them may change."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 PREFIX = "k3sprio.io/"
@@ -28,3 +29,8 @@ K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
 def title_of(namespace: str | None, name: str | None) -> str:
     """How a workload is named to people. Units and processes have no namespace."""
     return f"{namespace}/{name}" if namespace else name or ""
+
+
+def some_of(titles: Sequence[str]) -> str:
+    more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
+    return ", ".join(titles[:2]) + more

@@ -19,6 +19,7 @@ from k3sprio.model.workloads import (
 
 NEVER_S = float("-inf")
 BY_HAND = ""  # the key of the reservation that an operator makes
+_IDLE_S = 3  # short, since work that waits for a lock may give up
 
 
 class Action(Word):
@@ -53,6 +54,7 @@ class Treatment:
     keep_probes: bool = False
     probe_cpu_millis: int = 0  # the CPU request that stays, if the kubelet may still restart it
     most_swap_bytes: int = 0  # how far its swap limit may be raised, to keep copies
+    lend: bool = True  # whether batch work may use what this priority work requests and leaves
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,7 @@ class Decision:
     raised_swap_bytes: int | None = None  # its swap limit, if copies need more than the treatment's
     copy_bytes: int = 0  # how much more of its memory may be copied to swap now
     disk_caps_bytes_per_s: Mapping[str, int] = field(default_factory=dict)  # by MAJOR:MINOR
+    uncharged: Resources = NOTHING  # of its request, since it does not use that
 
     @property
     def claims(self) -> bool:
@@ -119,6 +122,8 @@ class Pool:
     size: Resources
     usable_swap_bytes: int
     reserved_bytes: int = 0  # of `others`
+    lent: Resources = NOTHING  # by priority work, and so not in `others`
+    assured_bytes: int = 0  # its size when priority work takes all of `priority.max-memory`
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +181,46 @@ class SwapIn:
     at_s: float = NEVER_S
 
 
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """What priority work has lately done with its memory and CPU."""
+
+    peak_bytes: int = 0
+    peak_s: float = NEVER_S  # when it was last near that
+    grew_s: float = NEVER_S
+    busy_s: float = NEVER_S  # when it last computed or grew
+
+    def is_idle(self, now_s: float) -> bool:
+        return now_s - self.busy_s >= _IDLE_S
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyTurn:
+    """A paused workload's turn beside idle priority work, and how much swapping that has cost."""
+
+    began_s: float | None = None
+    idle_s: float = NEVER_S  # when priority work was last idle during it
+    swapping_s: float = 0.0
+    spent_s: float = NEVER_S  # when a turn last ended for swapping too long
+    rest_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Gaps:
+    """The times in which a workload's memory fits."""
+
+    since_s: float | None = NEVER_S  # of the present one
+    lengths_s: tuple[float, ...] = ()  # of the latest that have ended
+
+
+@dataclass(frozen=True, slots=True)
+class Starts:
+    """Starts of priority work that have come close together."""
+
+    count: int = 0
+    quiet_until_s: float = NEVER_S
+
+
 @dataclass(slots=True)
 class Track:
     """What the policy remembers of one workload. Each plan works on a copy of its own."""
@@ -203,6 +248,11 @@ class Track:
     swap_in: SwapIn = SwapIn()
     expected_bytes: int = 0  # what priority work is about to fill
     expected_until_s: float = NEVER_S
+    earlier_peak_bytes: int = 0  # a little more than its owner's earlier pods have used
+    activity: Activity = Activity()
+    early_turn: EarlyTurn = EarlyTurn()
+    gaps: Gaps = Gaps()
+    paused_for_start: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,6 +304,7 @@ class State:
     reservations: Reservations = field(default_factory=dict)
     peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # of priority work, by its owner
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
+    starts: Starts = Starts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,3 +317,4 @@ class Plan:
     room: Room = Room()
     ended_reservations: Mapping[str, Why] = field(default_factory=dict)
     copy_budget: CopyBudget = CopyBudget()
+    write_budget_bytes: int | None = None  # of swap, for a day

@@ -40,6 +40,8 @@ class Reason(Word):
     CPU_USAGE = "cpu-usage", "The node's CPU use is over its threshold"
     MEMORY_USAGE = "memory-usage", "The node's memory use is over its threshold"
     TURN = "turn", "It has been paused for its max-pause, so it gets a short turn to run"
+    PRIORITY_IDLE = "priority-idle", "Idle priority work may be waiting for it, so it gets a turn"
+    SHORT_GAPS = "short-gaps", "Priority work leaves gaps too short to bring its memory back"
     TURN_OVER = "turn-over", "It is another batch workload's turn to use the memory"
     WARMING_UP = "warming-up", "A container is starting, so it cannot be paused yet"
     PROBE_FAILED = (
@@ -60,6 +62,7 @@ class Reason(Word):
     OTHER_GATE = "other-gate", "Another controller's scheduling gate holds it"
     REPLACEMENT = "replacement", "It replaces a pod of the same Deployment"
     WAITED_LONG = "waited-long", "It has been queued for its max-pause, so it is admitted anyway"
+    BACKFILL = "backfill", "It fits in room that the batch work ahead of it cannot use yet"
     SEVERAL_NODES = "several-nodes", "The cluster has several nodes, so nothing is queued"
 
     # Memory
@@ -89,6 +92,8 @@ class Reason(Word):
         "growth-slowed",
         "Its memory growth is slowed, or batch work would be OOM-killed",
     )
+    SWAP_WEAR = "swap-wear", "Swap is written fast enough to wear the disk"
+    OVER_MAX_MEMORY = "over-max-memory", "Priority work wants more than priority.max-memory"
     BAD_SETTING = "bad-setting", "A label or annotation is ignored"
 
     # Only in the history

@@ -41,10 +41,13 @@ class WorkloadStatus(TypedDict):
     claims: bool
     held_back_s: float | None
     queue_position: int | None
+    waits_for: str  # if it is queued or paused, such as "priority work to end"
+    next_run_s: float | None  # until a timer lets it run, if that does not come first
     priority: int
     requests: Amounts
     ledger: Amounts
     charge: Amounts
+    uncharged: Amounts  # of its request: what priority work lends, or batch work does not use
     cpu_millis: int | None
     memory_bytes: int | None
     swap_bytes: int | None
@@ -66,6 +69,7 @@ class SwapStatus(TypedDict):
     out_bytes_per_s: int
     written_bytes: int  # since boot
     written_today_bytes: int
+    daily_write_budget_bytes: int | None
 
 
 class PressureStatus(TypedDict):
@@ -94,6 +98,8 @@ class PoolStatus(TypedDict):
     size: Amounts
     charged: Amounts  # by admitted batch work that is not paused
     reserved: Amounts  # the part of `others` that is reservations
+    lent: Amounts  # by priority work, and so not in `others`
+    admitted: Amounts  # the whole requests of all admitted batch work, which the queue goes by
 
 
 class RoomStatus(TypedDict):

@@ -1,11 +1,13 @@
 """How long things must last, so that nothing flaps and swapping is worth its cost."""
 
-from k3sprio.model.plans import Backoff, SwapIn
+from k3sprio.model.plans import Backoff, Gaps, SwapIn
 from k3sprio.model.quantities import MIB
-from k3sprio.policy.values import Case, PoolHold, SwapGuard
+from k3sprio.policy.values import Case, PoolHold, Scene, SwapGuard
 
 SLOW_SWAP_BYTES_PER_S = 50 * MIB  # cheap flash
 _PROGRESS_BYTES, _PROGRESS_WITHIN_S = 8 * MIB, 15  # any slower, and its way back has ended
+_SHORT_GAPS = 2  # in a row, before the next is expected to be short too
+_LONGER_GAP_PERCENT = 150
 
 
 def since(began_s: float | None, now_s: float, *, lasting: bool) -> float | None:
@@ -50,3 +52,19 @@ def watch_swap_in(case: Case, now_s: float) -> SwapIn:
     if not is_returning(case, now_s):
         return SwapIn(left_bytes)
     return SwapIn(left_bytes, now_s) if left_bytes <= last.left_bytes - _PROGRESS_BYTES else last
+
+
+def watch_gaps(gaps: Gaps, now_s: float, *, fits: bool) -> Gaps:
+    if fits or gaps.since_s is None:
+        return Gaps(since(gaps.since_s, now_s, lasting=fits), gaps.lengths_s)
+    return Gaps(None, (*gaps.lengths_s, now_s - gaps.since_s)[-_SHORT_GAPS:])
+
+
+def gaps_are_short(case: Case, gaps: Gaps, scene: Scene) -> bool:
+    """Whether this gap, like those before it, may end with less than half its memory back."""
+    bytes_per_s = scene.node.swap.reclaim_bytes_per_s  # a guess could waste gaps that are of use
+    if len(gaps.lengths_s) < _SHORT_GAPS or not bytes_per_s:
+        return False
+    longest_s = max(gaps.lengths_s)
+    is_longer = lasted(gaps.since_s, scene.now_s, longest_s * _LONGER_GAP_PERCENT / 100)
+    return 2 * longest_s * bytes_per_s < case.usage.swap_bytes and not is_longer

@@ -6,8 +6,8 @@ from k3sprio.model.plans import CopyBudget, SwapWatch
 from k3sprio.model.quantities import MIB
 from k3sprio.model.workloads import Role
 from k3sprio.policy.backoff import SLOW_SWAP_BYTES_PER_S
-from k3sprio.policy.guards import written_today_bytes
 from k3sprio.policy.values import Case, Scene
+from k3sprio.policy.wear import write_budget_bytes, written_today_bytes
 
 # The kernel gives up copies once swap, or a cgroup's swap limit, is half full.
 _FULL_PERCENT = 48
@@ -45,7 +45,7 @@ def decide_copies(
     scene: Scene, watch: SwapWatch, moving: Set[Case]
 ) -> tuple[Mapping[Case, int], CopyBudget]:
     """How much more of each workload may be copied, and of all together."""
-    if not node_copies(scene) or scene.memory_is_claimed:
+    if not node_copies(scene) or not scene.is_calm:
         return {}, CopyBudget()
     copies = {
         case: _room_bytes(
@@ -76,7 +76,7 @@ def _room_bytes(limit_bytes: int, taken_bytes: int) -> int:
 def _daily_bytes(scene: Scene) -> int | None:
     """Half of a write budget is left for priority work that needs the room."""
     config = scene.config.swap
-    if config.daily_write_budget_bytes is not None:
-        return config.daily_write_budget_bytes // 2
+    if (budget_bytes := write_budget_bytes(scene.node, config)) is not None:
+        return budget_bytes // 2
     auto_bytes = _AUTO_RAMS_PER_DAY * scene.node.capacity.memory_bytes
     return auto_bytes if config.copy_ahead == "auto" else None

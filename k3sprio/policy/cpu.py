@@ -18,7 +18,7 @@ _FIRST_STALL_PAUSE_S, _LONGEST_STALL_PAUSE_S = 10, 300
 _STALLING_FAULTS_PER_S = 100  # stands in for PSI
 
 # These stay at their floor, whatever is spare.
-_AT_FLOOR = (Reason.TIME_WINDOW, Reason.PRIORITY_STARTING, Reason.WARMING_UP, Reason.PROBE_FAILED)
+_AT_FLOOR = (Reason.TIME_WINDOW, Reason.WARMING_UP, Reason.PROBE_FAILED)
 
 
 def watch_stalls(scene: Scene, budget: Budget) -> Budget:
@@ -103,8 +103,12 @@ def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget
     spare_millis = max(0, _percent_of_node(scene, percent) - others_millis)
 
     before = budget.cpu_millis
-    if before is None or scene.starting:  # priority work has yet to show how much it uses
-        millis = 0 if scene.claims else spare_millis
+    if scene.pauses_for_start:
+        millis = 0
+    elif before is None:
+        # Priority work that batch work was paused for has yet to show how much it uses.
+        unknown = len(scene.idle_claims) < len(scene.claims) and not scene.starting
+        millis = 0 if unknown else spare_millis
     elif _waits_for_cpu(scene):
         millis = min(spare_millis, before // _CUT_BY)
     elif abs(spare_millis - before) < _percent_of_node(scene, _DEADBAND_PERCENT):

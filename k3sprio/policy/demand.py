@@ -19,6 +19,11 @@ def owner_key(pod: Workload) -> str:
     return f"{names.title_of(pod.namespace, name)} {_stated_bytes(pod)}"
 
 
+def _kin_key(pod: Workload) -> str:
+    """What Jobs that are submitted by hand have in common, each with a name of its own."""
+    return f"{names.title_of(pod.namespace, '*')} {_stated_bytes(pod)}"
+
+
 def _stated_bytes(pod: Workload) -> int:
     return pod.ledger.memory_bytes or pod.limits.memory_bytes
 
@@ -32,8 +37,11 @@ def expect(case: Case, peaks: Mapping[str, int], now_s: float) -> None:
     """Notes on the track of priority work what it is expected to fill, while it starts."""
     track, pod = case.track, case.workload
     if case.why.reason is Reason.STARTING:
-        known = filter(None, (_stated_bytes(pod), peak_bytes(pod, peaks)))
-        track.expected_bytes = track.expected_bytes or min(known, default=0)
+        if not track.expected_bytes:
+            kin_bytes = peaks.get(_kin_key(pod), 0) * _PEAK_PERCENT // 100
+            track.earlier_peak_bytes = peak_bytes(pod, peaks) or kin_bytes
+            known = filter(None, (_stated_bytes(pod), track.earlier_peak_bytes))
+            track.expected_bytes = min(known, default=0)
         track.expected_until_s = now_s + _LOADING_S
     elif now_s >= track.expected_until_s:
         track.expected_bytes = 0
@@ -44,7 +52,10 @@ def track_peaks(claims: Sequence[Case], before: Mapping[str, int]) -> Mapping[st
     used: Counter[str] = Counter()
     for case in claims:
         if case.why.reason is Reason.ACTIVE:
-            used[owner_key(case.workload)] += case.usage.memory_bytes
+            pod, used_bytes = case.workload, case.usage.memory_bytes
+            used[owner_key(pod)] += used_bytes
+            if _stated_bytes(pod):
+                used[_kin_key(pod)] = max(used[_kin_key(pod)], used_bytes)
     earlier = [(key, size) for key, size in before.items() if key not in used]
     latest = [(key, max(size, before.get(key, 0))) for key, size in used.items()]
     return dict([*earlier, *latest][-_MOST_OWNERS:])

@@ -11,8 +11,8 @@ from k3sprio.model.workloads import Kind
 from k3sprio.policy import backoff
 from k3sprio.policy.values import Case, Guards, Holds, Scene, SwapGuard
 from k3sprio.policy.victims import in_victim_order
+from k3sprio.policy.wear import DAY_S, write_budget_bytes, written_today_bytes
 
-_DAY_S = 86400
 _PATIENCE_S = 5  # how long trouble lasts before a step, and the time between steps
 _GUARD_S, _LONGEST_GUARD_S = 30, 600  # how long an offender stays paused after the trouble
 _SHORT_OF_RAM_PERCENT = 20  # with more available than this, full swap is only cold memory
@@ -34,12 +34,8 @@ def thrashing_percent(pressure: Pressure) -> float:
     return pressure.memory_full_percent
 
 
-def written_today_bytes(node: Node, watch: SwapWatch) -> int:
-    return max(0, node.swap.written_bytes - watch.written_before_bytes)
-
-
 def may_write(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:
-    budget_bytes = config.daily_write_budget_bytes
+    budget_bytes = write_budget_bytes(node, config)
     return budget_bytes is None or written_today_bytes(node, watch) < budget_bytes
 
 
@@ -50,7 +46,7 @@ def may_swap(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:
 
 def watch_swap(scene: Scene, watch: SwapWatch) -> SwapWatch:
     node, now_s, config = scene.node, scene.now_s, scene.config.swap
-    if now_s - watch.day_started_s >= _DAY_S:
+    if now_s - watch.day_started_s >= DAY_S:
         watch = replace(watch, day_started_s=now_s, written_before_bytes=node.swap.written_bytes)
     if node.pressure:
         stalled = thrashing_percent(node.pressure) >= config.thrash_percent

@@ -6,11 +6,12 @@ from functools import partial
 
 from k3sprio.config.settings import Trigger
 from k3sprio.model.plans import Action, Backoff, Why
+from k3sprio.model.quantities import human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import OnPriority, Resource
 from k3sprio.policy import backoff
-from k3sprio.policy.pool import amount_text, excess, has_room, pool_text
-from k3sprio.policy.values import Case, Holds, PoolHold, Scene
+from k3sprio.policy.pool import amount_text, excess, has_room, needs_text, pool_text
+from k3sprio.policy.values import Case, Holds, PoolHold, Scene, total_charge
 from k3sprio.policy.victims import choose_victims
 
 _REASONS = {
@@ -30,18 +31,22 @@ def decide_holds(
     """Also returns when a workload last got its memory back. They do one by one, or `stay` out."""
     memory = _Tally(scene, Resource.MEMORY, {c: _carried_over(c, scene) for c in scene.admitted})
     memory.hold_back_the_excess()
+    memory.note_gaps()
     spaced = scene.now_s - resumed_s >= scene.config.batch.resume_gap_s
-    if spaced and not (stay or scene.starting):
+    if spaced and not (stay or scene.urgent_starts):
         if fitting := next(memory.next_to_fit(), None):
             memory.release(fitting)
             resumed_s = scene.now_s
         elif may_swap and memory.rotate():
             resumed_s = scene.now_s
 
+    memory.restate_reasons()
+
     cpu = _Tally(scene, Resource.CPU, memory.holds)
     cpu.hold_back_the_excess()
     for case in cpu.next_to_fit():
         cpu.release(case)
+    cpu.restate_reasons()
     return cpu.holds, resumed_s
 
 
@@ -54,7 +59,9 @@ def _carried_over(case: Case, scene: Scene) -> PoolHold:
     wanted_millis = max(used_millis, track.cpu_wanted_millis if went_short else 0)
     since = track.memory_spell
     if not case.exempt:
-        return PoolHold(track.cpu_hold, track.cpu_spell, track.memory_hold, since, wanted_millis)
+        return PoolHold(
+            track.cpu_hold, track.cpu_spell, track.memory_hold, since, wanted_millis, track.gaps
+        )
     since = backoff.freed(since, scene.now_s) if track.memory_hold else since
     return PoolHold(None, track.cpu_spell, None, since, wanted_millis)
 
@@ -104,9 +111,11 @@ class _Gauge:
         else:
             pool = pool_text(self.resource, self.capacity, self.trigger)
             detail = f"batch work needed {text(self.load)}, but {pool}"
-        if self.reserved:
-            detail += f", with {text(self.reserved)} reserved for priority work"
-        return Why(_REASONS[self.resource, self.by_usage], detail)
+        return Why(_REASONS[self.resource, self.by_usage], detail + _reserved_text(self.reserved))
+
+
+def _reserved_text(size_bytes: int) -> str:
+    return f", with {human_bytes(size_bytes)} reserved for priority work" if size_bytes else ""
 
 
 class _Tally:
@@ -189,11 +198,54 @@ class _Tally:
                 self.hold(case, why)
 
     def next_to_fit(self) -> Iterator[Case]:
-        for case in sorted(self.waiting, key=lambda each: -each.workload.priority):
+        for case in sorted(self.waiting, key=self._place_in_line):
             rested = self.unchanged_s(case) >= self.backoff_of(case).rest_s
-            fits = self.would_be_alone() or not any(gauge.shortfall(case) for gauge in self.gauges)
-            if rested and fits and not case.paused_by_hand:
+            if rested and self._fits(case) and not (case.paused_by_hand or self._short_gaps(case)):
                 yield case
+
+    def _place_in_line(self, case: Case) -> tuple[int, bool]:
+        """A loan may be taken back, so it goes first to work that it costs no move."""
+        must_move = bool(self.scene.pool.lent.memory_bytes and case.usage.swap_bytes)
+        return -case.workload.priority, must_move
+
+    def _fits(self, case: Case) -> bool:
+        return self.would_be_alone() or not any(gauge.shortfall(case) for gauge in self.gauges)
+
+    def note_gaps(self) -> None:
+        for case, hold in self.holds.items():
+            fits = not hold.memory_hold or (case.track.memory_hold and self._fits(case))
+            gaps = backoff.watch_gaps(hold.gaps, self.scene.now_s, fits=bool(fits))
+            self.holds[case] = hold._replace(gaps=gaps)
+
+    def restate_reasons(self) -> None:
+        """With this plan's figures, so that they agree with the pool's in the status."""
+        resource, pool = self.resource, self.scene.pool
+        trigger, size = self.scene.config.pool[resource].requests, pool.size[resource]
+        # What is held for CPU runs all the same.
+        throttled = [c for c in self.holds if resource is Resource.CPU and self.hold_of(c)]
+        running = total_charge([*self.running, *throttled])[resource]
+        short = _REASONS[resource, False]
+        for case in self.holds:
+            if not (why := self.hold_of(case)):
+                continue
+            if short_gaps := self._short_gaps(case):
+                why = short_gaps
+            elif why.reason is short and throttled:
+                needs = f"running batch work needs {amount_text(resource, running)}"
+                why = Why(short, f"{needs}, and {pool_text(resource, size, trigger)}")
+            elif why.reason in (short, Reason.SHORT_GAPS) and not self._fits(case):
+                detail = needs_text(resource, case.charge[resource], running, size, trigger)
+                why = Why(short, detail + _reserved_text(pool.reserved_bytes))
+            elif why.reason is short:
+                why = Why(short, "it fits again, and is released soon")
+            self._note(case, why, self.backoff_of(case))
+
+    def _short_gaps(self, case: Case) -> Why | None:
+        gaps = self.holds[case].gaps
+        if self.resource is Resource.CPU or not backoff.gaps_are_short(case, gaps, self.scene):
+            return None
+        gap, size = human_duration(max(gaps.lengths_s)), human_bytes(case.usage.swap_bytes)
+        return Why(Reason.SHORT_GAPS, f"they last up to {gap}, and it has {size} in swap")
 
     def rotate(self) -> bool:
         """Release the longest waiter, in place of workloads that have had a full turn."""

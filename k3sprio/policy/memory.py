@@ -43,6 +43,8 @@ def decide_swap_outs(
     spare_bytes = (scene.pool.size - scene.pool.margin - running).memory_bytes
     zswap_bytes, swap_outs = _in_steps(spare_bytes // len(held)), {}
     ordered = in_victim_order(held, lambda case: case.usage.memory_bytes)
+    if short_bytes < 0:  # what is spare is shared
+        short_bytes //= sum(restraints[case].action is Action.THROTTLE for case in held) or 1
     for case in sorted(ordered, key=lambda each: restraints[each].action is not Action.PAUSE):
         resident_bytes = case.usage.memory_bytes
         allowed_bytes = min(
@@ -51,7 +53,7 @@ def decide_swap_outs(
         cap_bytes, push_bytes = None, min(short_bytes, allowed_bytes)
         if restraints[case].action is Action.THROTTLE:
             # A cap that swap cannot honour would only stall it.
-            cap_bytes = _cap_bytes(resident_bytes - min(short_bytes, max(0, allowed_bytes)))
+            cap_bytes = rounded_cap_bytes(resident_bytes - min(short_bytes, max(0, allowed_bytes)))
             push_bytes = resident_bytes - cap_bytes
         if not may_swap or push_bytes < _SMALLEST_STEP_BYTES:
             push_bytes = 0
@@ -69,10 +71,10 @@ def cap_returning(scene: Scene, restraints: Restraints) -> Mapping[Case, int]:
     room_bytes = max(0, _room_bytes(scene))
     running = (c for c, r in restraints.items() if r.action is not Action.PAUSE and not c.hold)
     too_large = (case for case in running if case.usage.swap_bytes > room_bytes + _CAP_STEP_BYTES)
-    return {case: _cap_bytes(case.usage.memory_bytes + room_bytes) for case in too_large}
+    return {case: rounded_cap_bytes(case.usage.memory_bytes + room_bytes) for case in too_large}
 
 
-def _cap_bytes(size_bytes: int) -> int:
+def rounded_cap_bytes(size_bytes: int) -> int:
     return max(_SMALLEST_CAP_BYTES, _in_steps(size_bytes + _CAP_STEP_BYTES - 1))
 
 
@@ -92,11 +94,7 @@ def _kept_free_bytes(scene: Scene) -> int:
 def _wanted_free_bytes(scene: Scene, restraints: Restraints, holds: Holds) -> int:
     first_lead_bytes = scene.node.capacity.memory_bytes * _FIRST_LEAD_PERCENT // 100
     wanted_bytes = _kept_free_bytes(scene)
-    for case in scene.claims:
-        lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
-        if (unused_bytes := case.workload.ledger.memory_bytes - case.usage.memory_bytes) > 0:
-            lead_bytes = min(max(lead_bytes, first_lead_bytes), unused_bytes)
-        wanted_bytes += max(lead_bytes, case.track.expected_bytes - case.usage.memory_bytes)
+    wanted_bytes += sum(_lead_bytes(case, first_lead_bytes) for case in scene.claims)
     for case in scene.admitted:
         if not holds[case].memory_hold and restraints[case].action is not Action.PAUSE:
             returning_bytes = min(case.usage.swap_bytes, scene.node.swap.in_bytes_per_s * _LEAD_S)
@@ -104,12 +102,24 @@ def _wanted_free_bytes(scene: Scene, restraints: Restraints, holds: Holds) -> in
     return wanted_bytes
 
 
+def _lead_bytes(case: Case, first_lead_bytes: int) -> int:
+    """What priority work may soon add. That ends at its request, or at its earlier runs' peak."""
+    used_bytes = case.usage.memory_bytes
+    if case.lends:
+        return case.charge.memory_bytes - used_bytes
+    lead_bytes = max(0, case.usage.growth_bytes_per_s) * _LEAD_S
+    ends = (case.workload.ledger.memory_bytes, case.track.earlier_peak_bytes)
+    if unused := [end_bytes - used_bytes for end_bytes in ends if end_bytes > used_bytes]:
+        lead_bytes = min(max(lead_bytes, first_lead_bytes), *unused)
+    return max(lead_bytes, case.track.expected_bytes - used_bytes)
+
+
 def decide_swap_ins(
     scene: Scene, restraints: Restraints, holds: Holds, guards: Guards
 ) -> Set[Case]:
     """Released workloads get their memory read back, if all of it fits and nobody minds."""
     room_bytes, swap_ins = _room_bytes(scene), set()
-    for case in () if scene.claims else scene.admitted:
+    for case in scene.admitted if scene.is_calm or not scene.claims else ():
         runs = restraints[case].action is not Action.PAUSE
         fits = _SMALLEST_STEP_BYTES <= case.usage.swap_bytes <= room_bytes
         if runs and fits and is_returning(case, scene.now_s, holds[case], guards[case]):

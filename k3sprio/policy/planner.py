@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import Action, Decision, Plan, State, Track, Why
+from k3sprio.model.plans import Action, Decision, Plan, Starts, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Resources, Role, Workload
@@ -17,11 +18,15 @@ from k3sprio.policy import (
     demand,
     disks,
     headroom,
+    inversion,
+    lending,
     liveness,
     memory,
     queue,
     reservations,
     risks,
+    starts,
+    wear,
 )
 from k3sprio.policy.guards import decide_guards, may_swap, may_write, watch_swap
 from k3sprio.policy.holds import decide_holds
@@ -38,7 +43,8 @@ _UNUSED, _NO_SWAP_OUT = Usage(), memory.SwapOut()
 def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     """Each step is a pure function of the facts, and of the earlier results that it is given."""
     now_s = snapshot.now_s
-    scene, ended_reservations = _gather_facts(snapshot, state, config)
+    scene, ended_reservations, recent_starts = _gather_facts(snapshot, state, config)
+    elapsed_s = 0 if state.planned_s is None else now_s - state.planned_s
 
     # How is the node doing?
     probes = liveness.count_failures(scene, state.probe_runs)
@@ -53,14 +59,21 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     holds, resumed_s = decide_holds(scene, state.resumed_s, may_swap=can_swap, stay=bool(pause_all))
     guards, evicted, swap = decide_guards(scene, swap, holds)
     no_room = {case for case in scene.admitted if holds[case].memory_hold or guards[case].guard}
-    wanted = decide_verdicts(scene, for_all, holds, guards, stalled=now_s < budget.pause_until_s)
+    stalled = now_s < budget.pause_until_s
+    wanted = decide_verdicts(scene, for_all, holds, guards, stalled=stalled)
     verdicts, turns = decide_turns(scene, wanted, no_room, state.planned_s, may_write=can_write)
+    verdicts, early_turns = inversion.decide_early_turns(
+        scene, verdicts, elapsed_s, stalled=stalled, may_write=can_write
+    )
     restraints = soften(scene, verdicts, probes.just_failed)
 
     # By how much?
     cpu_caps, budget = cpu.decide_caps(scene, budget, restraints, holds, guards)
     swap_outs = memory.decide_swap_outs(scene, restraints, holds, no_room, may_swap=can_swap)
-    memory_caps = memory.cap_returning(scene, restraints)
+    memory_caps = {
+        **lending.cap_borrowers(scene, restraints, holds),
+        **memory.cap_returning(scene, restraints),
+    }
     swap_ins = memory.decide_swap_ins(scene, restraints, holds, guards)
     trims, swap = memory.decide_trims(scene, swap, restraints, swap_ins, may_swap=can_swap)
     growth_limits = headroom.limit_growth(scene)
@@ -81,7 +94,8 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
     due = reservations.reserve_for_cronjobs(scene, room, peaks)
 
     # All of that, by workload.
-    wants, totals = risks.exclusive_wants(scene), risks.add_up(scene, entering)
+    wants = risks.exclusive_wants(scene)
+    totals = risks.add_up(scene, entering, wear.wear_warning(scene, swap))
     decisions, tracks = {}, {}
     for case in scene.cases:
         verdict = restraints.get(case) or admissions.get(case)
@@ -106,12 +120,15 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             raised_swap_bytes=copies.raised_swap_limit_bytes(case, scene),
             copy_bytes=copy_sizes.get(case, 0),
             disk_caps_bytes_per_s=disk_caps.get(case, {}),
+            uncharged=case.uncharged,
         )
         remembered: dict[str, Any] = {}
         if case in restraints:
             remembered = holds[case]._asdict() | guards[case]._asdict() | turns[case]._asdict()
             remembered["eased_until_s"] = restraints[case].eased_until_s
             remembered["swap_in"] = backoff.watch_swap_in(case, now_s)
+            remembered["early_turn"] = early_turns[case]
+            remembered["paused_for_start"] = scene.pauses_for_start
         elif case in entering:
             remembered = {"admitted": decision.why, "entered_s": now_s, "worked_s": now_s}
         if case.treatment.role is not Role.NORMAL:
@@ -133,26 +150,28 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             reservations={**scene.reservations, **due},
             peaks_bytes=peaks,
             disks=disk_watches,
+            starts=recent_starts,
         ),
         look_again_s=RACING_S if due else requeue_after_s(scene, decisions, restraints, holds),
         sample_probes_s=liveness.sample_every_s(decisions),
         room=room,
         ended_reservations=ended_reservations,
         copy_budget=copy_budget,
+        write_budget_bytes=wear.write_budget_bytes(scene.node, config.swap),
     )
 
 
 def _gather_facts(
     snapshot: Snapshot, state: State, config: Config
-) -> tuple[Scene, Mapping[str, Why]]:
-    """Roles, the pool and who is exempt, and the reservations that have ended.
+) -> tuple[Scene, Mapping[str, Why], Starts]:
+    """Roles, the pool and who is exempt; the reservations that have ended; the recent starts.
 
     Nothing writes to a case after this.
     """
     # Oldest first, so that no tie depends on the order in which the API lists pods.
     workloads = sorted(snapshot.box.workloads, key=lambda each: (each.created_at, each.uid))
     cases = [_case_of(workload, snapshot, state, config) for workload in workloads]
-    starting = [case for case in cases if case.why.reason is Reason.STARTING]
+    starting = [case for case in cases if case.is_starting]
     claims = starting + [case for case in cases if case.why.reason is Reason.ACTIVE]
     admitted, queued = [], []
     for case in cases:
@@ -167,11 +186,36 @@ def _gather_facts(
     reserved, ended = reservations.settle(state.reservations, claims, snapshot.now_s)
     reserved_bytes = sum(each.size_bytes for each in reserved.values())
     node, claimed = snapshot.box.node, bool(claims or reserved)
-    pool = size_pool(node, system, cases, config, claimed=claimed, reserved_bytes=reserved_bytes)
-    scene = Scene(snapshot, config, pool, cases, claims, starting, admitted, queued)
+    pool = partial(
+        size_pool, node, system, cases, config, claimed=claimed, reserved_bytes=reserved_bytes
+    )
+    recent = starts.watch_starts(
+        state.starts,
+        state.starting_since_s,
+        snapshot.now_s,
+        config.priority.start_timeout_s,
+        starting=bool(starting),
+    )
+    scene = Scene(snapshot, config, pool(), cases, claims, starting, admitted, queued)
+    scene = replace(scene, reservations=reserved, frequent_starts=starts.are_frequent(recent))
+    if starting:
+        scene = replace(scene, slows_starts=starts.batch_slows_a_start(scene))
+    if _charge_by_use(scene):
+        scene = replace(scene, pool=pool(), charges_by_use=True)
     exempt(scene)
-    scene = replace(scene, replacements=queue.pair_replacements(scene), reservations=reserved)
-    return replace(scene, out_of_memory=headroom.is_used_up(scene)), ended
+    scene = replace(scene, replacements=queue.pair_replacements(scene))
+    return replace(scene, out_of_memory=headroom.is_used_up(scene)), ended, recent
+
+
+def _charge_by_use(scene: Scene) -> bool:
+    """Beside priority work that is there to stay, requests alone would pause batch for good."""
+    loans = lending.decide_loans(scene)
+    in_a_stream = scene.frequent_starts and any(case.treatment.lend for case in scene.claims)
+    if not (loans or in_a_stream):
+        return False
+    for case, unused in {**loans, **lending.unused_by_batch(scene)}.items():
+        case.charge, case.uncharged, case.lends = case.charge - unused, unused, case in loans
+    return True
 
 
 def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:
@@ -184,6 +228,7 @@ def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Confi
         case.track = copy(track)  # for its timers
         case.why = Why(judge_claim(case, snapshot, config.priority))
         demand.expect(case, state.peaks_bytes, snapshot.now_s)
+        case.track.activity = lending.watch_activity(case, config.priority, snapshot.now_s)
     elif workload.phase is Phase.FINISHED:
         case.why = Why(Reason.FINISHED)
     elif treatment.system:

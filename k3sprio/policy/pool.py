@@ -71,10 +71,33 @@ def size_pool(
     usable_bytes = usable_swap_bytes(node.swap, config.swap)
     wanted_bytes = int(real.memory_bytes * (config.pool.memory.overcommit_ratio - 1))
     overcommit = NOTHING if claimed else Resources(0, min(wanted_bytes, usable_bytes))
-    size = real + overcommit
+    priority = [case for case in cases if case.treatment.role is Role.PRIORITY]
+    assured_bytes = 0
+    if (most_bytes := config.priority.max_memory_bytes) is not None:
+        charged_bytes = total_charge(priority).memory_bytes + reserved_bytes
+        most_bytes = max(most_bytes, wanted_by_priority_bytes(cases) + reserved_bytes)
+        assured_bytes = max(0, real.memory_bytes + charged_bytes - most_bytes)
     return Pool(
-        node.allocatable, margin, system, others, overcommit, size, usable_bytes, reserved_bytes
+        allocatable=node.allocatable,
+        margin=margin,
+        system=system,
+        others=others,
+        overcommit=overcommit,
+        size=real + overcommit,
+        usable_swap_bytes=usable_bytes,
+        reserved_bytes=reserved_bytes,
+        lent=sum((case.uncharged for case in priority), NOTHING),
+        assured_bytes=assured_bytes,
     )
+
+
+def wanted_by_priority_bytes(cases: Sequence[Case]) -> int:
+    return sum(c.full_charge.memory_bytes for c in cases if c.treatment.role is Role.PRIORITY)
+
+
+def overlap_bytes(swap_need_bytes: int, staying_bytes: int, pool: Pool) -> int:
+    """How much of batch work's memory priority work could ever push to swap."""
+    return max(0, swap_need_bytes - max(0, pool.assured_bytes - staying_bytes))
 
 
 def excess(load: int, capacity: int, trigger: Trigger, *, by_usage: bool) -> int:
@@ -106,3 +129,20 @@ def pool_text(resource: Resource, size: int, trigger: Trigger) -> str:
     pool = f"the pool has {amount_text(resource, size)}"
     percent = trigger.target_percent
     return pool if percent == 100 else f"{pool} and is limited to {percent}% of that"
+
+
+def needs_text(
+    resource: Resource,
+    needed: int,
+    beside: int,
+    size: int,
+    trigger: Trigger,
+    whose: str = "running",
+) -> str:
+    """Why one workload does not fit. The status has `beside` and `size` under the same names."""
+    needs = f"it needs {amount_text(resource, needed)}"
+    if resource is Resource.MEMORY:
+        needs += " of memory"
+    if beside:
+        needs += f" on top of {whose} batch work's {amount_text(resource, beside)}"
+    return f"{needs}, but {pool_text(resource, size, trigger)}"

@@ -31,12 +31,19 @@ def requeue_after_s(
     lends_cpu = scene.claims and any(
         (decisions[c].cpu_cap_millis or 0) > r.cpu_floor_millis for c, r in restraints.items()
     )
-    if scene.starting or may_wake or fetching or lends_cpu or _may_need_room(scene, holds):
+    borrows = scene.charges_by_use and any(each.action is Action.THROTTLE for each in batch)
+    if (
+        scene.starting
+        or borrows
+        or may_wake
+        or fetching
+        or lends_cpu
+        or _may_need_room(scene, holds)
+    ):
         return _WATCHFUL_S
 
     actions = {each.action for each in batch}
-    may_resume = Action.PAUSE in actions and not scene.claims
-    return _CALM_S if Action.THROTTLE in actions or may_resume or scene.ram_is_tight else AT_REST_S
+    return _CALM_S if actions & {Action.THROTTLE, Action.PAUSE} or scene.ram_is_tight else AT_REST_S
 
 
 def _may_need_room(scene: Scene, holds: Holds) -> bool:

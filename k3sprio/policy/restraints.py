@@ -53,7 +53,12 @@ def decide_verdicts(
 
 
 def _wanted(
-    case: Case, scene: Scene, for_all: Verdict | None, holds: Holds, guards: Guards, stalled: bool
+    case: Case,
+    scene: Scene,
+    for_all: Verdict | None,
+    holds: Holds,
+    guards: Guards,
+    stalled: bool,
 ) -> tuple[Action, Why]:
     hold, guard, mode = holds[case], guards[case].guard, case.treatment.on_priority
     if case.exempt:
@@ -74,9 +79,9 @@ def _wanted(
     if scene.claims:
         reason = Reason.PRIORITY_STALLED if stalled else Reason.PRIORITY_RUNNING
         why = Why(reason, titles(scene.claims))
-        if scene.starting:
-            why = Why(Reason.PRIORITY_STARTING, titles(scene.starting))
-        urgent = (scene.starting or stalled) and not case.workload.behind_service
+        if scene.urgent_starts:
+            why = Why(Reason.PRIORITY_STARTING, titles(scene.urgent_starts))
+        urgent = (scene.pauses_for_start or stalled) and not case.workload.behind_service
         if mode is OnPriority.PAUSE or (mode is OnPriority.AUTO and urgent):
             return Action.PAUSE, why
         return for_all or (Action.THROTTLE, why)

@@ -9,7 +9,7 @@ from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import PORT, Kind, Phase, Role
 from k3sprio.policy import contention
-from k3sprio.policy.pool import amount_text
+from k3sprio.policy.pool import amount_text, overlap_bytes, wanted_by_priority_bytes
 from k3sprio.policy.values import Case, Scene
 
 _NOTABLE_BYTES = 32 * MIB
@@ -25,16 +25,21 @@ class Totals:
     slots: contention.PodSlots | None
     taken: Mapping[str, int]
     taken_by_batch: Mapping[str, int]
+    priority_bytes: int = 0  # that all priority work wants
+    wear: Why | None = None
 
 
-def add_up(scene: Scene, entering: Collection[Case] = ()) -> Totals:
+def add_up(scene: Scene, entering: Collection[Case] = (), wear: Why | None = None) -> Totals:
     inside = [*scene.admitted, *entering]
+    swap_need_bytes = sum(case.swap_need_bytes for case in inside if case.treatment.swap_bytes)
     counted = (case for case in scene.cases if case.workload.counts or case.workload.exclusive)
     return Totals(
-        sum(case.swap_need_bytes for case in inside if case.treatment.swap_bytes),
+        overlap_bytes(swap_need_bytes, sum(case.staying_bytes for case in inside), scene.pool),
         contention.pod_slots(scene, entering),
         contention.taken(counted, entering),
         contention.taken((case for case in inside if case.workload.counts), entering),
+        wanted_by_priority_bytes(scene.cases),
+        wear,
     )
 
 
@@ -63,9 +68,20 @@ def risks(
     if growth_limit_bytes and case.usage.memory_bytes >= growth_limit_bytes:
         used, limit = map(human_bytes, (case.usage.memory_bytes, growth_limit_bytes))
         yield Why(Reason.GROWTH_SLOWED, f"it uses {used}, and RAM and swap have room for {limit}")
+    totals = totals or add_up(scene)
+    most_bytes = scene.config.priority.max_memory_bytes
+    if (
+        treatment.role is Role.PRIORITY
+        and most_bytes is not None
+        and totals.priority_bytes > most_bytes
+    ):
+        wanted, most = map(human_bytes, (totals.priority_bytes, most_bytes))
+        detail = f"{wanted} in all, against {most}; raise it, or swap may not hold batch work"
+        yield Why(Reason.OVER_MAX_MEMORY, detail)
     if treatment.role is not Role.BATCH or workload.kind is Kind.PROCESS:
         return
-    totals = totals or add_up(scene)
+    if totals.wear and (case.usage.swap_bytes or case.track.gaps.lengths_s):
+        yield totals.wear
     yield from _from_the_scheduler(case, scene, wants, totals)
     yield from _from_the_kernel(case, scene, totals)
     yield from _from_controllers(case)
@@ -121,7 +137,10 @@ def _from_the_kernel(case: Case, scene: Scene, totals: Totals) -> Iterator[Why]:
         yield Why(Reason.NO_SWAP, "swap is turned off for it")
     elif not room_bytes:
         yield Why(Reason.NO_SWAP, scene.node.swap.unusable or "the node has no usable swap")
-    elif max(case.footprint_bytes, workload.given_up.memory_bytes) > room_bytes:
+    elif (
+        max(case.footprint_bytes, workload.given_up.memory_bytes)
+        > room_bytes + scene.pool.assured_bytes
+    ):
         yield Why(Reason.NO_SWAP, f"at most {human_bytes(room_bytes)} of it can be swapped out")
     elif totals.swap_need_bytes > usable_bytes and case.swap_need_bytes and not workload.gated:
         needed, usable = map(human_bytes, (totals.swap_need_bytes, usable_bytes))

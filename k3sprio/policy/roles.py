@@ -61,6 +61,7 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         keep_probes=given.get("keep_probes", False),
         probe_cpu_millis=batch.probe_cpu_floor_millis,
         most_swap_bytes=0 if "swap_bytes" in given else config.swap.max_per_pod_bytes,
+        lend=config.pool.memory.lend and given.get("lend", True),
     )
 
 
@@ -208,6 +209,7 @@ _ANNOTATIONS: dict[str, tuple[str, Callable[[str], object]]] = {
     "swap": ("swap_bytes", parse_allowance_bytes),
     "keep-requests": ("keep_requests", _flag),
     "keep-probes": ("keep_probes", _flag),
+    "lend": ("lend", _flag),
 }
 
 

@@ -8,7 +8,7 @@ from k3sprio.model.reasons import Reason
 from k3sprio.policy.values import Case, Scene, Verdict, Verdicts
 
 # An operator, a time window or a node condition means what it says.
-_WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM)
+WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM)
 _TURNS_PERCENT = 25  # of the node's CPU, for all the turns that run at once
 _REST_PER_CAPPED_TURN = 3  # such a turn may swap throughout, so they fill a quarter of the time
 
@@ -30,7 +30,7 @@ def decide_turns(
     turns, due = {}, []
     for case, (action, why) in wanted.items():
         owed_s, track = _owed_s(case, elapsed_s, batch.turn_s), case.track
-        barred = why.reason in _WITHOUT_TURNS or (case in would_swap and not may_write)
+        barred = why.reason in WITHOUT_TURNS or (case in would_swap and not may_write)
         paused = action is Action.PAUSE
         # Only those chosen below keep theirs, or two turns would take one slot from each other.
         until_s = NEVER_S if barred or paused else track.turn_until_s

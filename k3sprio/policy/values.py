@@ -6,10 +6,12 @@ the next plan, its fields are named as in `Track`.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import Action, Backoff, Pool, Reservations, Track, Treatment, Why
+from k3sprio.model.names import some_of
+from k3sprio.model.plans import Action, Backoff, Gaps, Pool, Reservations, Track, Treatment, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Node, Override, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Resources, Workload
@@ -30,6 +32,17 @@ class Case:
     why = Why(Reason.NORMAL)  # its reason, unless a step gives it another
     exempt = False  # batch work that must not be restrained now
     superseded = False  # by a newer pod of its Deployment
+    lends = False  # priority work that has settled
+    uncharged = NOTHING  # of its request, since it does not use that
+
+    @property
+    def full_charge(self) -> Resources:
+        """What it counts as when it uses its whole request."""
+        return self.charge + self.uncharged
+
+    @property
+    def is_starting(self) -> bool:
+        return self.why.reason is Reason.STARTING
 
     @property
     def footprint_bytes(self) -> int:
@@ -37,10 +50,15 @@ class Case:
         return self.usage.memory_bytes - self.usage.zswap_bytes + self.usage.swap_bytes
 
     @property
+    def staying_bytes(self) -> int:
+        """What stays in RAM, whatever priority work wants."""
+        return max(self.workload.requests.memory_bytes, self.usage.unswappable_bytes)
+
+    @property
     def swap_need_bytes(self) -> int:
         """What must go to swap if the scheduler hands out all the RAM that it does not request."""
-        staying_bytes = max(self.workload.requests.memory_bytes, self.usage.unswappable_bytes)
-        return max(0, max(self.workload.ledger.memory_bytes, self.footprint_bytes) - staying_bytes)
+        size_bytes = max(self.workload.ledger.memory_bytes, self.footprint_bytes)
+        return max(0, size_bytes - self.staying_bytes)
 
     @property
     def swap_left_bytes(self) -> int:
@@ -52,7 +70,7 @@ class Case:
         return self.hold is not None and self.hold.pause
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Scene:
     """What is known of the node before anything is decided."""
 
@@ -67,6 +85,9 @@ class Scene:
     out_of_memory: bool = False  # priority work waits for RAM that only a batch pod's end can free
     replacements: Mapping[Case, Case] = field(default_factory=dict)  # rolling updates: new to old
     reservations: Reservations = field(default_factory=dict)
+    frequent_starts: bool = False  # too frequent for batch work to be paused for each
+    slows_starts: bool = True  # batch work would, if it went on running
+    charges_by_use: bool = False  # batch work counts with the memory that it uses
 
     @property
     def now_s(self) -> float:
@@ -79,6 +100,31 @@ class Scene:
     @property
     def memory_is_claimed(self) -> bool:
         return bool(self.claims or self.reservations)
+
+    @cached_property
+    def idle_claims(self) -> Sequence[Case]:
+        return [case for case in self.claims if case.track.activity.is_idle(self.now_s)]
+
+    @cached_property
+    def urgent_starts(self) -> Sequence[Case]:
+        """The starts that batch work makes way for. One that is idle may be waiting for it."""
+        return (
+            [] if self.frequent_starts else [c for c in self.starting if c not in self.idle_claims]
+        )
+
+    @property
+    def pauses_for_start(self) -> bool:
+        return self.slows_starts and bool(self.urgent_starts)
+
+    @cached_property
+    def all_lend(self) -> bool:
+        """True with no priority work, too."""
+        return not self.reservations and all(case.lends for case in self.claims)
+
+    @cached_property
+    def is_calm(self) -> bool:
+        """Whether no priority work would mind if batch work's memory were moved."""
+        return self.all_lend and len(self.idle_claims) == len(self.claims)
 
     @property
     def ram_is_tight(self) -> bool:
@@ -93,6 +139,7 @@ class PoolHold(NamedTuple):
     memory_hold: Why | None
     memory_spell: Backoff
     cpu_wanted_millis: int
+    gaps: Gaps = Gaps()
 
 
 class SwapGuard(NamedTuple):
@@ -124,8 +171,7 @@ Restraints = Mapping[Case, Restraint]
 
 
 def titles(cases: Sequence[Case]) -> str:
-    more = f" and {len(cases) - 2} more" if len(cases) > 2 else ""
-    return ", ".join(case.workload.title for case in cases[:2]) + more
+    return some_of([case.workload.title for case in cases])
 
 
 def total_charge(cases: Iterable[Case]) -> Resources:

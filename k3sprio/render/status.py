@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.printing import printable
@@ -68,15 +69,21 @@ def node_lines(node: NodeStatus, pool: PoolStatus) -> list[str]:
         f"{size(swap['disk_bytes'])} disk, {size(swap['zram_bytes'])} zram; "
         f"{size(swap['written_today_bytes'])} written today"
     )
+    if budget_bytes := swap.get("daily_write_budget_bytes"):
+        swap_detail += f" of a budget of {size(budget_bytes)}"
     waits = "unavailable"
     if pressure:
         waits = (
             f"CPU {pressure['cpu_percent']:.0f}%, memory {pressure['memory_percent']:.0f}%, "
             f"I/O {pressure['io_percent']:.0f}% (share of time that work waited)"
         )
+    needs = [f"batch work needs {needed}" for _, _, needed, _ in (cpu, memory)]
+    if _admits_more(pool):
+        both = zip((cpu, memory), cpu_and_memory(pool["admitted"]), strict=True)
+        needs = [f"running batch work needs {each[2]}, admitted {more}" for each, more in both]
     usage = [
-        (f"{used} of {capacity}", f"batch work needs {needed}, and its pool is {pooled}")
-        for used, capacity, needed, pooled in (cpu, memory)
+        (f"{used} of {capacity}", f"{need}, and its pool is {pooled}")
+        for (used, capacity, _, pooled), need in zip((cpu, memory), needs, strict=True)
     ] + [(swap_use, swap_detail) if swap_size else ("none", "")]
     names = ("CPU", "RAM", "Swap", "Pressure")
     return table(list(zip(names, [*table(usage), waits], strict=True)))
@@ -142,11 +149,23 @@ def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
         ("- other pods and reservations" if reserved else "- other pods", pool["others"]),
         *([("+ overcommit", pool["overcommit"])] if any(pool["overcommit"].values()) else []),
         ("= pool" if all(pool["size"].values()) else "= pool, never below 0", pool["size"]),
+        *([("  of that, lent by priority work", pool["lent"])] if _has(pool, "lent") else []),
         ("  needed by running batch", pool["charged"]),
+        *([("  needed by admitted batch", pool["admitted"])] if _admits_more(pool) else []),
         *((f"  {name}", amounts) for name, amounts in more),
     ]
     rows = [("Batch pool", "CPU", "MEMORY"), *((f"  {n}", *cpu_and_memory(a)) for n, a in terms)]
     return ["", *table(rows, right=(1, 2))]
+
+
+def outlook_text(pod: WorkloadStatus) -> str:
+    if not (waits_for := pod.get("waits_for")):  # the service may be of an earlier release
+        return ""
+    if (next_run_s := pod["next_run_s"]) is None:
+        return f"It waits for {waits_for}"
+    if next_run_s < 1:
+        return f"It waits for {waits_for}, or for its turn, which is due after other pods' turns"
+    return f"It waits for {waits_for}, or else runs in {duration(next_run_s)}"
 
 
 def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[str]:
@@ -156,6 +175,8 @@ def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[s
         ("State", _state(pod) + held),
         ("Why", f"{pod['message']} ({pod['reason']})"),
     ]
+    if ahead := outlook_text(pod):
+        facts.append(("Next", ahead))
     if pod["memory_bytes"] is not None:
         use = f"{cores(pod['cpu_millis'])} CPU, {size(pod['memory_bytes'])} RAM"
         facts.append(("Uses", f"{use}, {size(pod['swap_bytes'])} swap"))
@@ -195,6 +216,14 @@ def _container_lines(pod: WorkloadStatus) -> list[str]:
     ]
     heading = ("NAME", "RESTARTS", "PAUSED", "SWAP", "SWAP LIMIT", "WHY")
     return section("Containers", table([heading, *rows], right=(1, 3, 4)) if rows else [])
+
+
+def _has(pool: PoolStatus, key: Literal["lent", "admitted"]) -> bool:
+    return key in pool and any(pool[key].values())  # the service may be of an earlier release
+
+
+def _admits_more(pool: PoolStatus) -> bool:
+    return _has(pool, "admitted") and pool["admitted"] != pool["charged"]
 
 
 def _hidden_lines(hidden: int, flag: str) -> list[str]:

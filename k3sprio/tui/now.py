@@ -49,9 +49,7 @@ class Now(View):
         self._use = Canvas(id="use", classes="panel")
         self._trends = Canvas(id="trends", classes="panel")
         self._first_steps = Canvas(id="first-steps", classes="panel")
-        table = partial(
-            Table[WorkloadStatus], key_of=itemgetter("uid"), note_of=itemgetter("message")
-        )
+        table = partial(Table[WorkloadStatus], key_of=itemgetter("uid"), note_of=workloads.note)
         self.workloads = table(
             lambda pods, width: workloads.workload_columns(pods, self.order, width), id="workloads"
         )

@@ -7,7 +7,7 @@ from typing import Any
 from k3sprio.model.reasons import Reason
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.render.figures import UNKNOWN, cores, cpu_and_memory, duration, size
-from k3sprio.render.status import workload_title
+from k3sprio.render.status import outlook_text, workload_title
 from k3sprio.tui.spans import ROLE_TONES, STATE_TONES, Line, Tone, matches, name_line, span
 from k3sprio.tui.table import Column, width_left
 
@@ -59,6 +59,11 @@ def wanted(pod: WorkloadStatus, needle: str) -> bool:
     return not needle or matches(
         needle, workload_title(pod), pod["role"], pod["state"], pod["reason"]
     )
+
+
+def note(pod: WorkloadStatus) -> str:
+    """What comes next is first, since a narrow screen cuts the end off."""
+    return ". ".join(filter(None, (outlook_text(pod), pod["message"])))
 
 
 def _name(pods: Sequence[WorkloadStatus], room: int) -> WorkloadColumn:

@@ -40,7 +40,9 @@ def measured(lab):
                 last[key] - first[setup][key] for key in ("steps", "cpu_us", "clock_us")
             )
             speeds[setup].append(steps * 1e6 / clock_us)
-            print(f"\n{setup}: {cpu_us / clock_us:.3f} CPUs, {steps * 1e6 / cpu_us:.4g} steps/CPU s")
+            print(
+                f"\n{setup}: {cpu_us / clock_us:.3f} CPUs, {steps * 1e6 / cpu_us:.4g} steps/CPU s"
+            )
         written["the pod's size"].append(EACH_MIB)
         written[COPIED].append(lab.swapped_mib()[1] - before_mib)
         took_s, cpu_s = time.monotonic() - began_s, lab.service.cpu_s() - cpu_s

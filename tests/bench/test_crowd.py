@@ -11,6 +11,7 @@ import pytest
 from tests.bench.measuring import ROUNDS, Samples, timed_start
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.settings import GUEST_VENV, NODE_NAME
+from tests.lab.scenarios import PAUSE
 
 BATCH_PODS, ALL_PODS = 20, 110
 REST_S, SETTLE_S = 60, 15
@@ -47,10 +48,11 @@ def idle_starts_s(lab):
 
 @pytest.fixture(scope="module")
 def crowd(lab, idle_starts_s):
+    """They are idle, so they would slow no start, and must ask to be paused."""
     lab.swap_on()
     lab.service.start()
     ns = lab.namespace()
-    submitted = [ns.submit(pods.batch(f"batch-{n}")) for n in range(BATCH_PODS)]
+    submitted = [ns.submit(pods.batch(f"batch-{n}", annotations=PAUSE)) for n in range(BATCH_PODS)]
     return [pod.wait_running(300) for pod in submitted]
 
 

@@ -96,3 +96,8 @@ def wait_event(pod, word):
 def in_order(wanted, sequence):
     rest = iter(sequence)
     return all(item in rest for item in wanted)
+
+
+def camera(request_mib=1000):
+    """Always on, with a generous request and little use."""
+    return pods.priority("camera", worker(mib=100, requests=resources("1", f"{request_mib}Mi")))

@@ -49,7 +49,7 @@ def test_each_pod_says_what_happens_to_it_why_and_for_how_long(status):
     assert (urgent["claims"], urgent["held_back_s"]) == (True, None)
     assert (small["state"], small["role_source"]) == ("throttled", "its label")
     assert (large["state"], large["held_back_s"], large["swap_bytes"]) == ("paused", 90, 3 * GIB)
-    assert "batch work needed 5.0Gi, but the pool has 2.4Gi" in large["message"]
+    assert "running batch work's 1.0Gi, but the pool has 2.4Gi" in large["message"]
     assert large["settings"]["max-pause"] == "1h"
     assert (new["state"], new["queue_position"], new["memory_bytes"]) == ("queued", 1, None)
     assert done["state"] == "finished"

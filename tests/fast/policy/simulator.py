@@ -25,6 +25,7 @@ class Pod:
     work_s: float = math.inf  # how long it takes on an idle box
     growth_bytes_per_s: int = 50 * MIB
     burst_s: float = 0  # it wants half as much in every other stretch of this length
+    between_bursts: Resources | None = None  # or else it wants this then
     touchy: bool = False  # it stalls beside any busy batch work
     broken: bool = False  # its image cannot be pulled
 
@@ -41,7 +42,8 @@ class Pod:
 
     def wants_at(self, now_s):
         if self.burst_s and now_s // self.burst_s % 2:
-            return Resources(self.wants.cpu_millis // 2, self.wants.memory_bytes // 2)
+            half = Resources(self.wants.cpu_millis // 2, self.wants.memory_bytes // 2)
+            return self.between_bursts or half
         return self.wants
 
 

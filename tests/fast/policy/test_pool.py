@@ -133,7 +133,8 @@ def test_koordinators_victim_is_throttled_for_cpu_and_paused_for_memory():
     memory = hundred(batch("45", memory="45Gi"), batch("40", memory="40Gi"))
     assert (memory.verdict("45"), memory.verdict("40")) == ("pause memory-pool", "none room")
     assert memory["45"].why.detail == (
-        "batch work needed 85.0Gi, but the pool has 100.0Gi and is limited to 70% of that"
+        "it needs 45.0Gi of memory on top of running batch work's 40.0Gi, "
+        "but the pool has 100.0Gi and is limited to 70% of that"
     )
 
 

@@ -14,7 +14,7 @@ from k3sprio.model.quantities import MIB
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Phase
 from k3sprio.policy.planner import plan
-from tests.fast.policy.worlds import DAY_S, HOUR_S, busy_days, steady
+from tests.fast.policy.worlds import DAY_S, HOUR_S, beside_a_camera, busy_days, steady
 
 SEEDS = range(int(os.environ.get("K3SPRIO_SEEDS", "4")))
 SEESAW_SEEDS = (5, 8, 34)  # two pods want the same CPU, and could hold each other back by turns
@@ -32,6 +32,7 @@ class Record:
 
     faults: dict = field(default_factory=lambda: defaultdict(list))
     reasons: set = field(default_factory=set)
+    lent_bytes: int = 0
 
 
 def restrained_non_batch(wanted):
@@ -79,9 +80,13 @@ class Flaps:
 
 
 @cache
-def lived(seed):
-    box, record, flaps = busy_days(seed, DAYS).simulator(), Record(), Flaps()
-    for number, (seen, state, wanted) in enumerate(box.run(MOST_DAYS * DAY_S, 600)):
+def lived(seed, camera=False):
+    world = beside_a_camera(seed) if camera else busy_days(seed, DAYS)
+    box, record, flaps = world.simulator(), Record(), Flaps()
+    for number, (seen, state, wanted) in enumerate(
+        box.run(MOST_DAYS * DAY_S, 10 if camera else 600)
+    ):
+        record.lent_bytes = max(record.lent_bytes, wanted.pool.lent.memory_bytes)
         found = {
             "restrained": list(restrained_non_batch(wanted)),
             "overpromised": overpromised_bytes(seen, wanted) or box.out_of_memory,
@@ -136,6 +141,14 @@ def test_the_same_snapshot_gives_the_same_plan(seed):
 @for_each_seed
 def test_nothing_flaps(seed):
     assert lived(seed).faults["flapping"][:3] == []
+
+
+@for_each_seed
+def test_all_of_that_holds_beside_priority_work_that_takes_its_loan_back_at_full_speed(seed):
+    record = lived(seed, camera=True)
+    assert {name: faults[:3] for name, faults in record.faults.items()} == {}
+    assert record.lent_bytes
+    assert Reason.BACKFILL in record.reasons
 
 
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *SEESAW_SEEDS}))

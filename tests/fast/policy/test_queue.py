@@ -28,7 +28,7 @@ def test_the_order_is_by_priority_then_age():
     )
     assert [rig[uid].queue_position for uid in ("c-important", "b-old", "a-young")] == [1, 2, 3]
     assert rig["c-important"].why.detail == (
-        "it needs 1.0Gi of memory on top of other batch work's 7.0Gi, but the pool has 7.6Gi"
+        "it needs 1.0Gi of memory on top of admitted batch work's 7.0Gi, but the pool has 7.6Gi"
     )
 
 
@@ -43,16 +43,11 @@ def test_a_pod_that_was_let_in_keeps_its_room_while_its_gate_is_lifted():
     assert (rig.verdict("first"), rig.verdict("important")) == ("none room", "queue no-room")
 
 
-def test_small_pods_do_not_overtake_a_large_one():
-    rig = Rig(batch("inside", memory="2Gi"), queued("large", "7Gi", 1), queued("small", "1Gi", 2))
-    assert rig.wait(3600).verdict("small") == "queue behind-others"
-    assert rig.remove("inside").having("queue") == {"small"}
-
-
 def test_a_pod_larger_than_the_pool_runs_alone():
-    rig = Rig(batch("inside"), queued("large", "8Gi", 1), queued("next", "1Mi", 2))
+    rig = Rig(batch("inside"), queued("large", "8Gi", 1))
     assert rig.verdict("large") == "queue no-room"
     assert rig.remove("inside").verdict("large") == "none alone"
+    rig.add(queued("next", "1Mi", 2))
     assert rig.start("large").wait(3600).verdict("next") == "queue no-room"
 
 
@@ -117,7 +112,7 @@ def test_priority_pods_that_start_without_end_do_not_shut_the_queue_for_ever():
     ids=["priority", "a service", "never starts", "paused by hand", "a job that goes on and on"],
 )
 def test_pods_come_in_one_at_a_time_beside_work_that_may_never_end(inside, holds, waits_s):
-    rig = Rig(inside, queued("first", "3Gi", 1), queued("second", "3Gi", 2), holds=holds)
+    rig = Rig(inside, queued("first", "3Gi", 1), queued("second", "5Gi", 2), holds=holds)
     assert rig.wait(waits_s - 1).having("queue") == {"first", "second"}
     assert rig.wait().verdict("first") == "none waited-long"
     assert rig.start("first").wait(3600).having("queue") == {"second"}
@@ -133,7 +128,7 @@ def test_a_job_comes_in_beside_services_that_take_turns_but_another_service_does
 def test_a_pod_whose_swap_is_taken_for_good_holds_up_nobody():
     pods = queued("large", "3Gi", 1), queued("small", "512Mi", 2)
     behind_job = Rig(batch("job", memory="3Gi"), *pods, on=node(swap="4Gi"))
-    assert behind_job.having("queue") == {"large", "small"}
+    assert behind_job["large"].queue_position == 1
     rig = Rig(batch("service", memory="3Gi", endless=True), *pods, on=node(swap="4Gi"))
     assert (rig.verdict("large"), rig.verdict("small")) == ("queue no-swap-room", "none room")
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Resources
@@ -100,4 +101,32 @@ def steady(seed, *, crowded):
         if pod.is_batch:  # so that the CPU, at least, is short
             pod.wants = Resources(pod.wants.cpu_millis * 6, pod.wants.memory_bytes)
     assert all(pod.work_s == math.inf for pod in world.pods)
+    return world
+
+
+def beside_a_camera(seed):
+    """An always-on priority pod that takes its whole request at full speed now and then."""
+    world = World(seed)
+    dice = world.dice
+    request = Resources(world.cpu_millis // 2, int(world.ram_bytes * dice.uniform(0.5, 0.8)))
+    fields = {"cpu": f"{request.cpu_millis}m", "memory": request.memory_bytes, "endless": True}
+    world.pods.append(
+        Pod(
+            builders.priority("camera", **fields, **WAITING),
+            request,
+            growth_bytes_per_s=10 * GIB,
+            burst_s=dice.choice([900, 1800]),
+            between_bursts=Resources(20, request.memory_bytes // 10),
+        )
+    )
+    swap = replace(world.node.swap, disk_bytes=int(world.ram_bytes * dice.choice([0.5, 1, 2])))
+    world.node = replace(world.node, swap=swap)
+    for _ in range(20):
+        world.add(
+            "batch",
+            dice.choice([0.1, 0.45]),
+            modes=("auto", "auto", "throttle"),
+            arrives_s=dice.uniform(0, 2 * HOUR_S),
+            work_s=dice.choice([3, 60, 900]),
+        )
     return world

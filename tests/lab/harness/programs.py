@@ -18,6 +18,7 @@ PACKAGES = "openjdk-21-jdk-headless,python3,ffmpeg,postgresql-17"
 # Importing an image of this size takes minutes under emulation, so pods mount it from a disk.
 MOUNT_POINT = "/programs"
 FOLDERS = "usr", "etc", "opt"
+VOLUMES = [{"name": n, "hostPath": {"path": f"{MOUNT_POINT}/{n}"}} for n in FOLDERS]
 NOBODY = 65534
 ENVIRONMENT = {
     "PATH": "/usr/lib/postgresql/17/bin:/usr/bin",
@@ -35,12 +36,11 @@ class Program:
 
     def job(self, **more):
         """Its manifest. `more` is as for `pods.batch`."""
-        volumes = [{"name": n, "hostPath": {"path": f"{MOUNT_POINT}/{n}"}} for n in FOLDERS]
         pod = pods.batch(
             self.name,
             self.main,
             initContainers=self.sidecars,
-            volumes=[*volumes, {"name": "tmp", "emptyDir": {}}],
+            volumes=[*VOLUMES, {"name": "tmp", "emptyDir": {}}],
             securityContext={"runAsUser": NOBODY, "runAsGroup": NOBODY},
             **more,
         )
@@ -50,7 +50,7 @@ class Program:
         return (RUN / "programs" / f"{self.name}.result").read_text()
 
 
-def _container(command, requests, name="main", **more):
+def container(command, requests, name="main", **more):
     mounts = [{"name": n, "mountPath": f"/{n}", "readOnly": True} for n in FOLDERS]
     return {
         "name": name,
@@ -71,22 +71,22 @@ def _probes(probe):
 JVM = Program(
     "jvm",
     450,
-    _container(
+    container(
         "java -Xmx600m -cp /opt HotHeap",
         resources("250m", "600Mi"),
         **_probes({"httpGet": {"port": pods.PORT}}),
     ),
 )
 PYTHON = Program(
-    "python", 160, _container("python3 /opt/shared_memory.py", resources("250m", "200Mi"))
+    "python", 160, container("python3 /opt/shared_memory.py", resources("250m", "200Mi"))
 )
-FFMPEG = Program("ffmpeg", 150, _container("bash /opt/transcode.sh", resources("250m", "250Mi")))
+FFMPEG = Program("ffmpeg", 150, container("bash /opt/transcode.sh", resources("250m", "250Mi")))
 POSTGRES = Program(
     "postgres",
     100,
-    _container("bash /opt/client.sh", resources("50m", "16Mi")),
+    container("bash /opt/client.sh", resources("50m", "16Mi")),
     [
-        _container(
+        container(
             "bash /opt/database.sh",
             resources("200m", "200Mi"),
             name="database",

@@ -1,0 +1,157 @@
+"""What batch work gets beside priority work that leaves most of the box, and what that costs it.
+
+Each is measured with stock Kubernetes, the first release and the current code, at their defaults.
+"""
+
+import time
+from contextlib import contextmanager
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from tests.bench.measuring import ROUNDS, Samples, rates
+from tests.lab import blocking
+from tests.lab.harness import pods
+from tests.lab.harness.pods import resources, worker
+from tests.lab.harness.service import FIRST_RELEASE
+from tests.lab.scenarios import camera
+
+ALONE, STOCK, OURS = "alone", "stock", "k3sprio"
+WINDOW_S, SETTLE_S = 10, 20
+WAKING_S, AWAKE_S, WAKINGS = 2, 3, 3
+STREAM_S, JOB_EVERY_S = 40, 4
+GIVE_UP_S = 30
+NAMES = (f"tiny-{number}" for number in count())
+
+
+@contextmanager
+def running(lab, setup):
+    if setup == FIRST_RELEASE:
+        with lab.service.first_release():
+            lab.service.start()
+            yield
+    else:
+        if setup == OURS:
+            lab.service.start()
+        yield
+        lab.service.remove_traces()
+
+
+def spinning_batch(request="1000Mi"):
+    return pods.batch("batch", worker(mib=100, threads=2, requests=resources("500m", request)))
+
+
+def speed(pod, duration_s):
+    """Steps a second. A pod that does not answer is paused, or was preempted."""
+    if pod.get() is None or pod.is_frozen():
+        return 0
+    return rates([pod], duration_s)[0][0]
+
+
+def wake(lender, samples, setup):
+    for _ in range(WAKINGS):
+        lender.ask("/threads/2")
+        time.sleep(WAKING_S)
+        samples[setup].append(speed(lender, AWAKE_S))
+        lender.ask("/threads/0")
+        time.sleep(WINDOW_S)  # for batch work to take the CPUs again
+
+
+def beside_a_camera(ns, found, setup):
+    batch = ns.submit(spinning_batch()).wait_loaded()
+    found.idle[ALONE].append(speed(batch, WINDOW_S))
+    lender = ns.submit(camera()).wait_loaded()
+    time.sleep(SETTLE_S)
+    found.idle[setup].append(speed(batch, WINDOW_S))
+    if setup == OURS:
+        wake(lender, found.awake, setup)
+        batch.delete()
+        batch.wait_gone()
+        wake(lender, found.awake, ALONE)
+    ns.empty()
+
+
+def stream(lab, ns):
+    """The CPUs that were idle meanwhile, and how many of the Jobs ended."""
+
+    def clocks_s():
+        return map(float, lab.run("cat /proc/uptime").split())
+
+    began_s, idle_before_s = clocks_s()
+    for _ in range(STREAM_S // JOB_EVERY_S):
+        tiny = worker(threads=1, steps=200, requests=resources("50m", "16Mi"))
+        ns.create(pods.job(pods.priority(next(NAMES), tiny)))
+        time.sleep(JOB_EVERY_S)
+    ended_s, idle_s = clocks_s()
+    ended = sum(pod.phase() == "Succeeded" for pod in ns.pods())
+    return (idle_s - idle_before_s) / (ended_s - began_s), ended
+
+
+def beside_a_stream(lab, ns, found, setup):
+    if setup == ALONE:
+        idle_cpus, ended = stream(lab, ns)
+        found.stream["what the stream leaves"].append(idle_cpus)
+    else:
+        batch = ns.submit(spinning_batch("200Mi")).wait_loaded()
+        before_s, began_s = batch.cpu_seconds(), time.monotonic()
+        _, ended = stream(lab, ns)
+        found.stream[setup].append((batch.cpu_seconds() - before_s) / (time.monotonic() - began_s))
+    found.ended[setup].append(ended)
+    ns.empty()
+
+
+def blocked(ns, found, setup):
+    """Stock Kubernetes does not run the two together."""
+    for case in blocking.CASES if setup == OURS else ["file lock"]:
+        blocking.start_database(ns)
+        waiter = blocking.start_waiter(ns, case, blocking.start_holder(ns, case))
+        try:
+            found.blocked[f"{setup}: {case}"].append(blocking.waited_s(waiter, GIVE_UP_S))
+        except AssertionError:
+            found.blocked[f"{setup}: {case}, or more"].append(GIVE_UP_S)
+        ns.empty()
+
+
+@pytest.fixture(scope="module")
+def found(lab):
+    found = SimpleNamespace(
+        idle=Samples("Batch work beside an idle priority pod", "steps/s"),
+        awake=Samples(f"That pod, from {WAKING_S} s after it wakes", "steps/s"),
+        stream=Samples(f"Batch work beside a tiny priority Job every {JOB_EVERY_S} s", "CPUs"),
+        ended=Samples(f"Those Jobs that ended within the {STREAM_S} s", "Jobs"),
+        blocked=Samples("Priority work waiting for a paused holder", "s"),
+    )
+    found.blocked["its own time and 10 s"].append(blocking.OWN_S + 10)
+    lab.swap_on()
+    ns = lab.namespace()
+    try:
+        for _ in range(ROUNDS):
+            beside_a_stream(lab, ns, found, ALONE)
+            for setup in (STOCK, FIRST_RELEASE, OURS):
+                with running(lab, setup):
+                    beside_a_camera(ns, found, setup)
+                    beside_a_stream(lab, ns, found, setup)
+                    if setup != STOCK:
+                        blocked(ns, found, setup)
+    finally:
+        for samples in filter(None, vars(found).values()):
+            samples.show()
+    return found
+
+
+def test_batch_keeps_its_speed_beside_idle_priority_work(found):
+    found.idle.judge(OURS, target=0.9, regression=0.6)
+
+
+def test_priority_work_has_its_speed_soon_after_it_wakes(found):
+    found.awake.judge(OURS, target=0.95, regression=0.75, baseline=ALONE)
+
+
+def test_batch_gets_the_cpu_that_a_stream_of_small_jobs_leaves(found):
+    found.stream.judge(OURS, target=0.8, regression=0.3)
+
+
+@pytest.mark.parametrize("case", blocking.CASES)
+def test_a_paused_holder_blocks_priority_work_for_seconds(found, case):
+    found.blocked.judge(f"{OURS}: {case}", target=1, regression=2)

@@ -1,0 +1,108 @@
+"""Paused batch work runs while priority work is idle, since that may be waiting for it."""
+
+from itertools import pairwise
+
+import pytest
+
+from k3sprio.engine.describe import describe
+from k3sprio.model.quantities import MIB
+from k3sprio.model.snapshots import Override
+from k3sprio.model.workloads import Container
+from tests.fast.builders import WAITING, batch, priority, using
+from tests.fast.policy.rig import Rig
+
+EARLY = "throttle priority-idle"
+BUSY, IDLE = using(2, "7Gi"), using(0, "7Gi")
+SWAPPING = using(0, "100Mi", "3Gi", major_faults_per_s=2000)
+
+
+def blocked(uses=None, urgent=None, holder=None, **more):
+    """Priority work that really needs all the RAM, and has just gone idle."""
+    rig = Rig(
+        priority("urgent", memory="8Gi", **urgent or {}),
+        batch("holder", memory="4Gi", **holder or {}),
+        usage={"urgent": BUSY, "holder": uses or using(0, "100Mi", "3Gi")},
+        **more,
+    )
+    assert rig.wait(30).having("pause") == {"holder"}
+    rig.usage["urgent"] = IDLE
+    return rig
+
+
+def early_seconds(rig, duration_s):
+    return [rig.now_s for _ in range(duration_s) if rig.wait().verdict("holder") == EARLY]
+
+
+def test_it_runs_within_seconds_inside_a_cap_and_with_the_spare_cpu():
+    rig = blocked()
+    assert rig.seconds_until("holder", EARLY) == 3
+    assert rig["holder"].memory_cap_bytes <= 1024 * MIB
+    assert rig["holder"].cpu_cap_millis > 3500
+    assert str(rig["holder"].why).endswith("so it gets a turn: default/urgent")
+
+
+def test_a_turn_that_swaps_nothing_goes_on():
+    assert len(early_seconds(blocked(), 500)) == 498
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"uses": SWAPPING}, {"urgent": {"annotations": {"lend": "false"}}}],
+    ids=["it swaps", "nothing is to be lent"],
+)
+def test_other_turns_die_away_beside_priority_work_that_never_wakes(more):
+    rig = blocked(holder={"annotations": {"max-pause": "24h"}}, **more)
+    seconds = early_seconds(rig, 4200)
+    rests_s = [b - a - 1 for a, b in pairwise(seconds) if b - a > 1]
+    assert rests_s == [60, 120, 240, 480, 960, 1920]
+    assert len(seconds) == 7 * 20
+
+
+def test_new_priority_work_does_not_wait_for_such_a_rest():
+    rig = blocked(SWAPPING)
+    early_seconds(rig, 200)
+    rig.usage["second"] = using(0, "5Mi")
+    assert rig.add(priority("second")).seconds_until("holder", EARLY) == 3
+
+
+def test_a_turn_that_swaps_ends_as_priority_work_wakes_and_another_outlasts_a_burst():
+    for uses, lasts_s in ((SWAPPING, 1), (None, 31)):
+        rig = blocked(uses).wait(3)
+        rig.usage["urgent"] = BUSY
+        assert rig.seconds_until("holder", "pause") == lasts_s
+
+
+def test_one_idle_priority_pod_is_enough_unless_another_is_loading():
+    rig = blocked()
+    rig.usage["other"] = using(1, "50Mi", growth_bytes_per_s=50 * MIB)
+    assert not early_seconds(rig.add(priority("other")), 10)
+    rig.usage["other"] = using(1, "50Mi")
+    assert rig.wait().verdict("holder") == EARLY
+
+
+def test_priority_work_may_be_blocked_while_it_starts():
+    waits = priority("urgent", containers=(Container("main", running=True, started=False),))
+    usage = {"urgent": using(0, "5Mi"), "server": using(4, "5Mi")}
+    rig = Rig(waits, batch("server"), usage=usage)
+    assert rig.verdict("server") == "pause priority-starting"
+    assert rig.seconds_until("server", "throttle") == 3
+
+
+def test_pulling_an_image_is_not_being_idle():
+    rig = Rig(priority("urgent", **WAITING), batch("job"), usage={"job": using(4, "5Mi")})
+    assert rig.seconds_until("job", "throttle", most_s=50) is None
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"holder": {"annotations": {"on-priority": "pause"}}},
+        {"holds": {"holder": Override(True, "root")}},
+        {"node_problem": "Overheating"},
+    ],
+)
+def test_a_pause_that_was_asked_for_stays_and_the_priority_pod_says_so(more):
+    rig = blocked(**more)
+    assert not early_seconds(rig, 100)
+    (note,) = describe(rig.snapshot, rig.plan)["pods"][0]["notes"]
+    assert "may be waiting for paused batch work: default/holder" in note
