@@ -4,6 +4,7 @@ import time
 from os import PathLike
 from pathlib import Path
 
+from k3sprio.config.layers import layered
 from k3sprio.config.loading import load_config, parse_config
 from k3sprio.config.settings import Config
 from k3sprio.control.client import Client
@@ -45,12 +46,17 @@ def plan(
     config: Config | None = None,
     swap_bytes: int | None = None,
     node_name: str | None = None,
+    config_map: Config | None = None,
 ) -> Status:
-    """What the service would do with saved objects, once things settle. It changes nothing."""
+    """What the service would do with saved objects, once things settle. It changes nothing.
+
+    `config_map` stands for the ConfigMap's settings, unless the files hold that ConfigMap.
+    """
     read = [(f, parse_documents(read_text(f, MAX_OBJECTS_BYTES), str(f))) for f in map(Path, files)]
     dump = read_dump([document for _, documents in read for document in documents])
+    config = layered(config or Config(), dump.config_map or config_map)
     status = describe(
-        *forecast(dump, config or Config(), time.time(), swap_bytes=swap_bytes, node_name=node_name)
+        *forecast(dump, config, time.time(), swap_bytes=swap_bytes, node_name=node_name)
     )
     status["notices"] += [f"{file} is empty." for file, documents in read if not documents]
     return status

@@ -28,17 +28,18 @@ from k3sprio.host.syscalls import lock_in_memory
 from k3sprio.kube.client import Api
 from k3sprio.kube.events import EventRecorder
 from k3sprio.model import names
-from k3sprio.model.errors import InputError, K3sprioError
+from k3sprio.model.errors import K3sprioError
 from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.workloads import Json
 from k3sprio.node.backend import NodeBackend
+from k3sprio.node.settings import Settings
 from k3sprio.runtime import precedence
 from k3sprio.runtime.log import LogRecorder, log
 from k3sprio.runtime.watchdog import Watchdog
 from k3sprio.runtime.worker import Worker
 
-_LAST_EVENTS_S = 2
+_LAST_EVENTS_S, _WITHDRAW_S = 2, 10
 
 
 def run(kubeconfig: Path, node_name: str | None, config_file: Path | None, dry_run: bool) -> None:
@@ -66,13 +67,16 @@ class Service:
         root: Cgroup = ROOT,
         proc: str = "/proc",
     ) -> None:
-        self._config_file, self._dry_run, self._root = config_file, dry_run, root
+        self._dry_run, self._root = dry_run, root
         self._started_at = time.time()
-        self._config_trouble = ""
-        self._crashed = False
+        self._crashed = self._hung_up = False
         self._watchdog = Watchdog(lambda: systemd.notify("WATCHDOG=1"))
 
         metrics, self._events = Metrics(), EventRecorder(api)
+        self._reloader = Worker("reload", self._reload_when_woken, essential=True)
+        events = None if dry_run else self._events
+        self._settings = Settings(api, config, config_file, events, self._reloader.wake)
+        config = self._settings.config
         self._history = None if dry_run else HistoryRecorder(history_path(), config.history)
         recorders: list[Recorder] = [LogRecorder(), metrics]
         recorders += [self._history, self._events] if self._history else []
@@ -102,7 +106,6 @@ class Service:
         self._control.add_act(
             "health-clear", lambda asked, actor: health.clear(text_of(asked, "condition"), actor)
         )
-        self._reloader = Worker("reload", self._reload_when_woken, essential=True)
         precedence.listeners.append(OwnWeight(root / "system.slice" / names.UNIT).set_raised)
 
     def run(self) -> None:
@@ -110,13 +113,14 @@ class Service:
         threading.excepthook = self._thread_died
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: engine.stop())
-        signal.signal(signal.SIGHUP, lambda *_: self._reloader.wake())
+        signal.signal(signal.SIGHUP, self._hang_up)
 
         self._control.start()
         try:
             self._web.serve(engine.config.metrics)
             self._backend.start()
             self._health.start()
+            self._settings.start()
             self._reloader.start()
             self._watchdog.start()
             start_alarms(self._root, engine.nudge)
@@ -130,6 +134,8 @@ class Service:
             self._reloader.stop()
             self._control.close()
             self._health.stop()
+            if not (self._dry_run or self._crashed):
+                self._backend.states.withdraw(_WITHDRAW_S)
             self._events.flush(_LAST_EVENTS_S)
             if self._history:
                 self._history.close()
@@ -145,28 +151,31 @@ class Service:
     def release(self) -> None:
         self._backend.release()
 
+    def _hang_up(self, *_: object) -> None:
+        self._hung_up = True
+        self._reloader.wake()
+
     def _reload_when_woken(self, worker: Worker) -> None:
+        """A change to the ConfigMap does not read the host's file, which may be half edited."""
         while worker.wait():
-            try:
-                config = load_config(self._config_file)
-            except InputError as error:
-                for fault in error.faults:
-                    log.error("%s", fault)
-                self._config_trouble = f"The old config stays in force: {error.faults[0]}"
-                log.warning("%s", self._config_trouble)
-                self._engine.nudge()
-                continue
-            self._config_trouble = ""
-            self._engine.reload(config)
-            self._web.serve(config.metrics)
-            self._health.reload(config)
-            if self._history:
-                self._history.reload(config.history)
-            self._backend.admitter.refresh()
+            was_reread = False
+            if self._hung_up:
+                self._hung_up = False
+                was_reread = self._settings.reread_host_file()
+            config = self._settings.refresh()
+            if was_reread or config != self._engine.config:
+                self._engine.reload(config)
+                self._backend.admitter.refresh()
+            if was_reread:
+                self._web.serve(config.metrics)
+                self._health.reload(config)
+                if self._history:
+                    self._history.reload(config.history)
+            self._engine.nudge()
 
     def _notices(self) -> list[str]:
         history = self._history.notices() if self._history else []
-        return [self._config_trouble, *self._web.notices(), *history]
+        return [*self._settings.notices(), *self._web.notices(), *history]
 
     def _section(self) -> Json:
         own = {"pid": os.getpid(), "started_at": self._started_at, "dry_run": self._dry_run}

@@ -16,8 +16,8 @@ from k3sprio.config.settings import Config
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
 from k3sprio.model.plans import Decision, Plan
-from k3sprio.model.workloads import Json, Kind, Phase, Role
-from k3sprio.policy.roles import SYSTEM_NAMESPACE
+from k3sprio.model.workloads import Json, Kind, Phase, Role, Workload
+from k3sprio.policy.roles import SYSTEM_NAMESPACE, treatment_of
 
 _CERTIFICATE = "webhook.pem"
 _RESTART_FOR_PORT = "webhook.port has changed. To apply it, run: sudo systemctl restart k3sprio"
@@ -36,7 +36,10 @@ class Admitter:
         config: Callable[[], Config],
         peers: Callable[[], int],
         usable_swap_bytes: Callable[[], int],
+        from_cache: Callable[[Workload], Workload | None] = lambda _: None,
     ) -> None:
+        """`from_cache` completes a pod as the watches have it, if they know enough."""
+        self._from_cache = from_cache
         self.misses = Misses()
         self._api, self._config, self._peers = api, config, peers
         self._usable_swap_bytes = usable_swap_bytes
@@ -84,7 +87,7 @@ class Admitter:
         if request["operation"] != "CREATE":  # it takes no lookup
             return webhook.mutate(self._api, request, self._config(), 0)
         arrived_s = webhook.ARRIVED_S.get(time.monotonic())
-        if self._peers():
+        if self._peers() or (self._turn.locked() and self._is_not_batch(request)):
             return []
         if not self._turn.acquire(timeout=TIMEOUT_S):
             raise ApiError(0, f"it waited behind other pods for the whole timeout of {TIMEOUT_S} s")
@@ -94,6 +97,13 @@ class Admitter:
             return webhook.mutate(self._reader, request, self._config(), swap_bytes)
         finally:
             self._turn.release()
+
+    def _is_not_batch(self, request: Json) -> bool:
+        """Other pods come here for their owners' sake, and must not wait behind a burst."""
+        if names.ROLE_LABEL in (request["object"]["metadata"].get("labels") or {}):
+            return False
+        pod = self._from_cache(webhook.workload_in(request))
+        return pod is not None and treatment_of(pod, self._config()).role is not Role.BATCH
 
     def _listen(self) -> bytes | None:
         """The certificate to pin, if there is a listener."""

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 from k3sprio.admission.pins import NamespaceConstraints
 from k3sprio.kube import context
 from k3sprio.kube.client import Api, ApiError, Reader
-from k3sprio.model.workloads import Json, Workload
+from k3sprio.kube.metadata import read_metadata
+from k3sprio.model import names
+from k3sprio.model.workloads import Json, Owner, Workload
 
 _Value = TypeVar("_Value")
 
@@ -16,16 +18,23 @@ _SIBLINGS_S = 5
 
 
 def complete(api: Reader, pod: Workload) -> Workload:
-    role = context.read_namespace(api.get(f"/api/v1/namespaces/{pod.namespace}"))
-    jobs = _named(api, "jobs", pod.namespace, context.job_of(pod))
-    cronjobs = _named(api, "cronjobs", pod.namespace, pod.cronjob)
-    deadlines, replacing = map(context.read_job, jobs), map(context.read_cronjob, cronjobs)
-    return context.Context([role], [], deadlines, replacing).complete(pod)
+    namespace = api.get(f"/api/v1/namespaces/{pod.namespace}")
+    owners = [(each.kind, item) for each in pod.owners for item in _found(api, pod.namespace, each)]
+    return context.Context(
+        [context.read_namespace(namespace)],
+        [],
+        [context.read_job(item) for kind, item in owners if kind == "Job"],
+        [context.read_cronjob(item) for kind, item in owners if kind == "CronJob"],
+        [read_metadata(*each) for each in (*owners, (names.NAMESPACE, namespace))],
+    ).complete(pod)
 
 
-def _named(api: Reader, plural: str, namespace: str, name: str | None) -> Iterable[Json]:
-    path = f"/apis/batch/v1/namespaces/{namespace}/{plural}"
-    return api.items(path, {"fieldSelector": f"metadata.name={name}"}) if name else ()
+def _found(api: Reader, namespace: str, owner: Owner) -> Iterable[Json]:
+    if owner.kind not in context.OWNERS:
+        return ()
+    group, plural = context.OWNERS[owner.kind]
+    path = f"{group}/namespaces/{namespace}/{plural}"
+    return api.items(path, {"fieldSelector": f"metadata.name={owner.name}"})
 
 
 def namespace_constraints(api: Reader, pod: Workload) -> NamespaceConstraints:

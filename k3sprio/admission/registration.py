@@ -58,6 +58,7 @@ def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json
     # A condition cannot see the namespace's labels, so those take a webhook of their own.
     by_pod = selectors.batch_pod(config)
     by_namespace = f"{selectors.may_inherit()} && !({by_pod})"
+    by_owner = f"{selectors.may_inherit_from_owner()} && {by_namespace}"
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -67,6 +68,7 @@ def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json
             webhook(
                 "namespaces", "CREATE", by_namespace, _selects(names.ROLE_LABEL, "In", Role.BATCH)
             ),
+            webhook("owners", "CREATE", by_owner, _selects(names.ROLE_LABEL, "NotIn", Role.BATCH)),
             webhook("updates", "UPDATE", selectors.resends_requests()),
         ],
     }

@@ -31,6 +31,13 @@ def may_inherit() -> str:
     )
 
 
+def may_inherit_from_owner() -> str:
+    """True of a pod whose owner could make it batch. A condition cannot see the owner itself."""
+    owners, kinds = "object.metadata.ownerReferences", '["Job", "ReplicaSet", "StatefulSet"]'
+    owned = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
+    return f"{owned} && {_CLASS} != {_text(names.PRIORITY_CLASS)}"
+
+
 def resends_requests() -> str:
     """True of an update that changes the containers of a pod with a ledger."""
     differs = "object.spec.{0} != oldObject.spec.{0}"

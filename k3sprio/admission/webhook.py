@@ -15,7 +15,7 @@ from k3sprio.admission import http2, lookups, patches
 from k3sprio.config.settings import Config
 from k3sprio.kube.client import ApiError, Reader
 from k3sprio.kube.pods import parse_pod
-from k3sprio.model.workloads import Json, Role
+from k3sprio.model.workloads import Json, Role, Workload
 from k3sprio.policy.roles import treatment_of
 from k3sprio.runtime.http import Handler, HttpServer
 from k3sprio.runtime.precedence import set_niceness, urgently
@@ -30,12 +30,16 @@ _NO_REVIEW = "Not an AdmissionReview"
 ARRIVED_S: ContextVar[float] = ContextVar("arrived_s")
 
 
+def workload_in(request: Json) -> Workload:
+    pod = request["object"]
+    return parse_pod({**pod, "metadata": {**pod["metadata"], "namespace": request["namespace"]}})
+
+
 def mutate(api: Reader, request: Json, config: Config, usable_swap_bytes: int) -> patches.Patch:
     pod = request["object"]
     if request["operation"] == "UPDATE":
         return patches.update_patch(pod, request["oldObject"])
-    named = {**pod, "metadata": {**pod["metadata"], "namespace": request["namespace"]}}
-    workload = lookups.complete(api, parse_pod(named))
+    workload = lookups.complete(api, workload_in(request))
     treatment = treatment_of(workload, config)
     if treatment.role is not Role.BATCH:
         return []

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from k3sprio.cli.options import ConfigOption
-from k3sprio.cli.output import JsonFlag, print_json, print_text
+from k3sprio.cli.output import JsonFlag, print_json, print_lines, print_text
 from k3sprio.model import names
 from k3sprio.model.errors import InputError
 
@@ -29,7 +29,7 @@ FileArgument = Annotated[
 def check(
     file: FileArgument = None, config: ConfigOption = None, as_json: JsonFlag = False
 ) -> None:
-    """Report the errors and likely mistakes in a config file and its monitor files."""
+    """Report the errors and likely mistakes in a config file or the ConfigMap's manifest."""
     from k3sprio.config.loading import check_config, config_in_use
     from k3sprio.config.settings import Config
     from k3sprio.health.config.loading import load_monitors
@@ -50,19 +50,32 @@ def check(
         print(f"There is no {names.CONFIG_FILE}, so the defaults apply.")
 
 
-@config_commands.command(epilog="Example:\n\nk3sprio config show > config.yaml")
-def show(file: FileArgument = None, config: ConfigOption = None, as_json: JsonFlag = False) -> None:
-    """Print every setting, with the defaults filled in. The output is a valid config."""
-    import yaml
+@config_commands.command(epilog="Examples:\n\nk3sprio config show\n\nk3sprio config show --sources")
+def show(
+    file: FileArgument = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    only_sources: Annotated[
+        bool, typer.Option("--sources", help="Print only where each value is from.")
+    ] = False,
+) -> None:
+    """Print every setting and where it is from. The output is a valid config."""
+    from k3sprio.config.layers import layered, sources
+    from k3sprio.config.loading import load_config, load_kept_config_map
+    from k3sprio.render.config import annotated_yaml, source_of_each
 
-    from k3sprio.config.loading import load_config
-
-    settings = load_config(file or config).model_dump(mode="json", by_alias=True)
+    file = file or config
+    host, cluster = load_config(file), None if file else load_kept_config_map()
+    settings = layered(host, cluster).model_dump(mode="json", by_alias=True)
+    origins = sources(host, cluster, str(file or names.CONFIG_FILE))
     if as_json:
-        print_json(settings)
+        print_json(source_of_each(origins) if only_sources else settings)
+    elif only_sources:
+        lines = [f"{key}: {source}" for key, source in source_of_each(origins).items()]
+        print_lines([*lines, "Every other value is a default."])
     else:
         readable = sys.stdout.encoding.lower() == "utf-8"
-        print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=readable), end="")
+        print(annotated_yaml(settings, origins, allow_unicode=readable))
 
 
 @config_commands.command(epilog="Example:\n\nk3sprio config schema > config.schema.json")

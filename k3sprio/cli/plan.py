@@ -14,7 +14,7 @@ commands = typer.Typer()
 
 @commands.command(
     epilog="Examples:"
-    "\n\nkubectl get nodes,namespaces,pods -A -o yaml > cluster.yaml"
+    "\n\nkubectl get nodes,ns,pods,jobs,cj,deploy,sts -A -o yaml > cluster.yaml"
     "\n\nk3sprio plan cluster.yaml --swap 8Gi"
     "\n\nk3sprio plan cluster.yaml new-job.yaml --config new.yaml"
 )
@@ -33,9 +33,16 @@ def plan(
 ) -> None:
     """Show what k3sprio would do with saved objects, if each pod used what it requests."""
     from k3sprio import api
+    from k3sprio.config.loading import load_kept_config_map
     from k3sprio.render.status import plan_lines
 
-    status = api.plan(*files, config=api.load_config(config), swap_bytes=swap, node_name=node_name)
+    status = api.plan(
+        *files,
+        config=api.load_config(config),
+        swap_bytes=swap,
+        node_name=node_name,
+        config_map=None if config else load_kept_config_map(),
+    )
     if as_json:
         print_json({key: value for key, value in status.items() if key not in ("at", "sections")})
     else:

@@ -87,6 +87,7 @@ def _lift_gates(kubeconfig: Path | None, wait: bool, force: bool) -> tuple[list[
     from k3sprio.admission.gates import lift_gates
     from k3sprio.host.lock import require_root, take_lock
     from k3sprio.kube.client import Api, ApiError, find_kubeconfig
+    from k3sprio.kube.states import clear_states
 
     require_root("release")
     api, lifted = Api(find_kubeconfig(kubeconfig)), []
@@ -94,6 +95,7 @@ def _lift_gates(kubeconfig: Path | None, wait: bool, force: bool) -> tuple[list[
         os.close(take_lock())  # a running service has a queue of its own
         try:
             admitted, waiting = lift_gates(api, force=force)
+            clear_states(api, time.time())
         except ApiError as error:
             if not (wait and error.retryable):
                 raise

@@ -1,5 +1,6 @@
 """`status` and `explain`: what the service is doing now, and why."""
 
+import shutil
 from typing import Annotated
 
 import typer
@@ -9,6 +10,8 @@ from k3sprio.cli.output import JsonFlag, print_error, print_json, print_lines
 from k3sprio.model.errors import K3sprioError
 
 commands = typer.Typer()
+
+_PIPED_COLUMNS = 1000  # each workload stays on one line, for grep
 
 
 @commands.command(epilog="Examples:\n\nk3sprio status\n\nk3sprio status --json | jq -r .summary")
@@ -26,7 +29,8 @@ def status(
     if as_json:
         print_json(now)
     else:
-        print_lines(status_lines(now, everything=everything))
+        columns = shutil.get_terminal_size(fallback=(_PIPED_COLUMNS, 0)).columns
+        print_lines(status_lines(now, everything=everything, columns=columns))
 
 
 @commands.command(

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from k3sprio.config import config_map
 from k3sprio.config.faults import YAML_SHAPES, message_and_fix
 from k3sprio.config.foreign import foreign_kind
 from k3sprio.config.plausibility import implausible
@@ -46,16 +47,36 @@ def load_config(path: Path | None = None) -> Config:
 
 def check_config(path: Path) -> tuple[Config, list[Fault]]:
     """As `load_config`, with warnings about settings that are valid but implausible."""
-    documents = parse_documents(read_text(path, MAX_CONFIG_BYTES), str(path), typed=False)
-    config = _validated(documents, str(path))
+    config, documents = _parsed(read_text(path, MAX_CONFIG_BYTES), str(path))
     return config, implausible(config, documents[0])[:MOST_FAULTS] if documents else []
 
 
 def parse_config(text: str, file: str = "config.yaml") -> Config:
-    return _validated(parse_documents(text, file, typed=False), file)
+    """The text may also be manifests that hold our ConfigMap."""
+    return _parsed(text, file)[0]
 
 
-def _validated(documents: list[Document], file: str) -> Config:
+def parse_config_map(text: str, file: str) -> Config:
+    """From the ConfigMap's config.yaml."""
+    return _validated(parse_documents(text, file, typed=False), file, in_cluster=True)
+
+
+def load_kept_config_map() -> Config | None:
+    """What the service last took from the ConfigMap."""
+    if not os.path.lexists(path := names.STATE_DIR / names.KEPT_CONFIG_MAP):
+        return None
+    return parse_config_map(read_text(path, MAX_CONFIG_BYTES), str(path))
+
+
+def _parsed(text: str, file: str) -> tuple[Config, list[Document]]:
+    documents = parse_documents(text, file, typed=False)
+    if manifest := next((each for each in documents if config_map.is_ours(each.data)), None):
+        text = config_map.settings_text(manifest.data, manifest)
+        documents = parse_documents(text, file, typed=False)
+    return _validated(documents, file, in_cluster=bool(manifest)), documents
+
+
+def _validated(documents: list[Document], file: str, *, in_cluster: bool) -> Config:
     if not documents:
         return Config()
     if kind := foreign_kind(documents[0].data):
@@ -71,6 +92,7 @@ def _validated(documents: list[Document], file: str) -> Config:
         document.fault(place, "this key appears twice, in two spellings", "Remove one.")
         for place in _respelled(document.data, ())
     ]
+    faults += config_map.host_only(document) if in_cluster else ()
     try:
         config = Config.model_validate(document.data)
     except ValidationError as error:

@@ -240,6 +240,10 @@ class HistoryConfig(Section):
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
 
 
+class ConfigMapConfig(Section):
+    enabled: bool = True
+
+
 class WebhookConfig(Section):
     port: Port = 10281
 
@@ -268,6 +272,7 @@ class Config(Section):
     webhook: WebhookConfig = Field(default_factory=WebhookConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     health: HealthConfig = Field(default_factory=HealthConfig)
+    config_map: ConfigMapConfig = Field(default_factory=ConfigMapConfig)
 
     @model_validator(mode="after")
     def _two_ports(self) -> "Config":

@@ -79,6 +79,10 @@ def obey(
         return others, f"{title} is managed automatically again.", decision
     if decision.action is Action.NONE:
         return others, f"{title} is not paused, throttled or queued.", decision
+    if decision.override:
+        raise K3sprioError(
+            f"{title} is paused by {decision.override.actor}. Remove that, or add --for 10m."
+        )
     raise K3sprioError(
         f"{title} was not paused by hand. {decision.why}. To let it run anyway, add --for 10m."
     )

@@ -22,7 +22,7 @@ from k3sprio.model.workloads import NOTHING, Container, Phase, Resources, Role
 from k3sprio.policy.outlook import outlook
 from k3sprio.policy.wear import written_today_bytes
 
-_STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "paused"}
+STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "paused"}
 
 
 def describe(snapshot: Snapshot, plan: Plan) -> Status:
@@ -106,7 +106,7 @@ def _state(decision: Decision) -> str:
         return "finished"
     if workload.deleting:
         return "terminating"
-    return _STATES.get(decision.action) or ("running" if workload.working else "waiting")
+    return STATES.get(decision.action) or ("running" if workload.working else "waiting")
 
 
 def _summary(plan: Plan) -> str:

@@ -1,5 +1,9 @@
 """The node's disks, and the traffic that a cgroup has had on each."""
 
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
 from k3sprio.host.cgroup.tree import Cgroup, read_file
 
 
@@ -10,14 +14,29 @@ def real_disks(sys_block: str = "/sys/block") -> list[str]:
     ]
 
 
-def has_flash_card(sys_block: str = "/sys/block") -> bool:
-    """An SD card, eMMC or USB stick. A card reader or optical drive that is empty has no size."""
+def has_flash_card(sys_block: str = "/sys/block", paths: Iterable[str] = ()) -> bool:
+    """An SD card, eMMC or USB stick, under these files or partitions.
+
+    Where LVM or btrfs hides the disk, any may be under them. An empty card reader has no size.
+    """
+    disks = _with_hardware(sys_block)
+    by_number = {part.read("dev"): disk for disk in disks for part in (disk, *disk.children())}
+    under = [by_number.get(_device_number(path)) for path in paths]
     return any(
         (disk.name.startswith("mmcblk") or disk.read("removable") == "1")
         and disk.read("ro") != "1"
         and disk.read_int("size")
-        for disk in _with_hardware(sys_block)
+        for disk in (filter(None, under) if under and all(under) else disks)
     )
+
+
+def _device_number(path: str) -> str:
+    try:
+        facts = Path(path).stat()
+    except OSError:
+        return ""
+    number = facts.st_rdev or facts.st_dev
+    return f"{os.major(number)}:{os.minor(number)}"
 
 
 def _with_hardware(sys_block: str) -> list[Cgroup]:

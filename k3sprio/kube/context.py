@@ -1,12 +1,21 @@
-"""What other objects say about a pod: its namespace's role, its Services, Job and CronJob."""
+"""What other objects say about a pod: its namespace, its owners and its Services."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from k3sprio.kube.metadata import MetadataKey, read_metadata
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import Json, Workload
+from k3sprio.model.workloads import Json, Metadata, Workload
+
+# The owners whose labels and annotations count for their pods, with their groups and plurals.
+OWNERS = {
+    "Job": ("/apis/batch/v1", "jobs"),
+    "CronJob": ("/apis/batch/v1", "cronjobs"),
+    "Deployment": ("/apis/apps/v1", "deployments"),
+    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
+}
 
 NamespaceRole = tuple[str, str]
 Selector = tuple[str, Mapping[str, str]]  # in a namespace
@@ -45,6 +54,9 @@ def read_schedule(cronjob: Json) -> CronJob:
     width = job.get("parallelism", 1)
     # A template is not defaulted, and a pod with no request gets its limit as one.
     memory_bytes = pod.requests.memory_bytes or pod.limits.memory_bytes
+    # Its runs have no Job yet, so what that Job will say comes from the template.
+    of_job = read_metadata("Job", spec["jobTemplate"])
+    pod = replace(pod, inherited=(of_job[1],) if of_job else ())
     overlaps = spec.get("concurrencyPolicy", "Allow") == "Allow"
     is_running = bool(cronjob.get("status", {}).get("active"))
     return CronJob(
@@ -67,7 +79,9 @@ class Context:
         selectors: Iterable[Selector | None],
         deadlines: Iterable[Deadline | None],
         replacing: Iterable[ReplacingCronJob | None] = (),
+        metadata: Iterable[tuple[MetadataKey, Metadata] | None] = (),
     ) -> None:
+        self._metadata = dict(filter(None, metadata))
         self._replacing = set(replacing)
         self._roles = dict(filter(None, roles))
         self._deadlines = dict(filter(None, deadlines))
@@ -82,7 +96,13 @@ class Context:
         deadline_s = self._deadlines.get((pod.namespace, job_of(pod) or ""))
         cronjob = pod.cronjob or ""
         replaced = (pod.namespace, cronjob) in self._replacing
-        if role is None and not served and not deadline_s and not replaced:
+        keys = [(owner.kind, pod.namespace, owner.name) for owner in pod.owners]
+        keys.append((names.NAMESPACE, pod.namespace, pod.namespace))
+        inherited = (
+            *pod.inherited,
+            *(self._metadata[key] for key in keys if key in self._metadata),
+        )
+        if role is None and not (served or deadline_s or replaced or inherited):
             return pod
         return replace(
             pod,
@@ -91,6 +111,7 @@ class Context:
             deadline_s=deadline_s or pod.deadline_s,
             job_deadline_s=deadline_s or pod.job_deadline_s,
             replaced_by_cronjob=cronjob if replaced else "",
+            inherited=inherited,
         )
 
 

@@ -90,5 +90,11 @@ class EventRecorder:
         post = partial(self._post, involved, event.reason, event.message, at)
         self._queue.add((event, at), partial(post, warning=event.warning, source=event.source))
 
+    def record_on(
+        self, involved: Json, reason: str, message: str, at: float, *, warning: bool
+    ) -> None:
+        post = partial(self._post, involved, reason, message, at, warning=warning)
+        self._queue.add((involved["uid"], message), post)
+
     def flush(self, timeout_s: float) -> None:
         self._queue.finish(timeout_s)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from k3sprio.kube.metadata import mistaken_keys, settings_in, texts
 from k3sprio.kube.timestamps import parse_time
 from k3sprio.model import names
 from k3sprio.model.ledger import (
@@ -34,7 +35,7 @@ from k3sprio.model.workloads import (
     Workload,
 )
 
-_LONGEST_ANNOTATION, _LONGEST_REFUSAL = 200, 1000
+_LONGEST_REFUSAL = 1000
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 _CRON_SUFFIX = re.compile(r"-\d{8,}$")  # the scheduled time, in minutes since 1970
 _LEAST_WEIGHT_MILLIS = 2  # what the lowest cpu.weight reads as, when the kubelet reads it back
@@ -63,17 +64,14 @@ def parse_pod(pod: Json) -> Workload:
     gates = {gate["name"] for gate in spec.get("schedulingGates") or ()}
     tmpfs_limits = list(_tmpfs_limits(spec))
     mirror_of = annotations.get("kubernetes.io/config.mirror")
+    shown = condition(status, names.RESTRAINED_CONDITION)
     return Workload(
         uid=uid,
         name=name,
         namespace=namespace,
         created_at=parse_time(metadata.get("creationTimestamp")),
         labels=labels,
-        annotations={
-            key.removeprefix(names.PREFIX): value[:_LONGEST_ANNOTATION]
-            for key, value in annotations.items()
-            if key.startswith(names.PREFIX) and key != names.LEDGER_ANNOTATION
-        },
+        annotations=settings_in(annotations),
         priority_class=str(spec.get("priorityClassName") or ""),
         priority=int(spec.get("priority") or 0),
         owners=tuple(_owners(metadata, labels)),
@@ -100,6 +98,8 @@ def parse_pod(pod: Json) -> Workload:
         injected_device=_has_injected_device(spec, annotations, all_blocks),
         tmpfs_bytes=sum(tmpfs_limits),
         unsized_tmpfs=0 in tmpfs_limits,
+        mistaken_keys=mistaken_keys(labels, annotations),
+        restrained=(shown.get("reason", ""), shown.get("message", "")) if shown else None,
     )
 
 
@@ -109,14 +109,6 @@ def pod_path(pod: Workload) -> str:
 
 def restart_policy(spec: Json, container: Json) -> str:
     return str(container.get("restartPolicy") or spec.get("restartPolicy") or "Always")
-
-
-def texts(mapping: Json | None) -> dict[str, str]:
-    """Hand-written manifests hold bare numbers and booleans."""
-    return {
-        key: str(value).lower() if isinstance(value, bool) else str(value)
-        for key, value in (mapping or {}).items()
-    }
 
 
 def _applied(state: Json) -> Resources:

@@ -4,20 +4,24 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from k3sprio.kube import context
 from k3sprio.kube.client import Api
 from k3sprio.kube.context import Context
 from k3sprio.kube.informer import Informer, Watch
 from k3sprio.kube.membership import Membership, membership
+from k3sprio.kube.metadata import MetadataKey, read_metadata
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
+from k3sprio.model import names
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import Json, Phase, Workload
+from k3sprio.model.workloads import Json, Metadata, Phase, Workload
 
 # The kubelet adds the prefix once a pod's messages have differed ten times in ten minutes.
 _FATAL_PROBE = re.compile(r"(\(combined from similar events\): )?(Liveness|Startup) probe failed")
+
+_Read = TypeVar("_Read")
 
 
 class ClusterView:
@@ -36,13 +40,28 @@ class ClusterView:
             api, "/api/v1/pods", parse_pod, changed, on_deleted=self._departed.append
         )
         self._nodes = Informer(api, "/api/v1/nodes", _read_node, self._nodes_changed)
-        self._roles = Informer(api, "/api/v1/namespaces", context.read_namespace, changed)
         self._selectors = Informer(api, "/api/v1/services", context.read_service, changed)
-        self._deadlines = Informer(api, "/apis/batch/v1/jobs", context.read_job, changed)
-        self._cronjobs = Informer(api, "/apis/batch/v1/cronjobs", _read_cronjob, changed)
+
+        def with_metadata(
+            kind: str, path: str, read: Callable[[Json], _Read]
+        ) -> Informer[tuple[_Read, tuple[MetadataKey, Metadata] | None]]:
+            def reduce(item: Json) -> tuple[_Read, tuple[MetadataKey, Metadata] | None] | None:
+                both = read(item), read_metadata(kind, item)
+                return both if any(both) else None
+
+            return Informer(api, path, reduce, changed)
+
+        paths = {kind: "/".join(parts) for kind, parts in context.OWNERS.items()}
+        self._roles = with_metadata(names.NAMESPACE, "/api/v1/namespaces", context.read_namespace)
+        self._deadlines = with_metadata("Job", paths.pop("Job"), context.read_job)
+        self._cronjobs = with_metadata("CronJob", paths.pop("CronJob"), _read_cronjob)
+        self._described: tuple[Informer[Any], ...] = (
+            *(self._roles, self._deadlines, self._cronjobs),
+            *(with_metadata(kind, path, lambda _: None) for kind, path in paths.items()),
+        )
         self._informers: tuple[Informer[Any], ...] = (
-            *(self._pods, self._nodes, self._roles, self._selectors),
-            *(self._deadlines, self._cronjobs),
+            *(self._pods, self._nodes, self._selectors),
+            *self._described,
         )
         unhealthy = {"fieldSelector": "reason=Unhealthy"}
         # Failures from before the start are of no use, but the list gives the version.
@@ -86,20 +105,28 @@ class ClusterView:
         while self._departed:
             pod = self._departed.popleft()
             pods[pod.uid] = replace(pod, phase=Phase.FINISHED, gated=False, deleting=True)
-        related = Context(
-            self._roles.items(),
-            self._selectors.items(),
-            self._deadlines.items(),
-            (replacing for replacing, _ in self._cronjobs.items()),
-        )
-        peers = self.peers
+        related, peers = self._related(), self.peers
         return [related.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
 
     def cronjobs(self) -> tuple[CronJob, ...]:
         """With several nodes, nobody knows where the next run lands."""
-        roles = Context(self._roles.items(), (), ())
-        known = () if self.peers else self._cronjobs.items()
-        return tuple(replace(each, pod=roles.complete(each.pod)) for _, each in known)
+        if self.peers or not (known := self._cronjobs.items()):
+            return ()
+        related = self._related()
+        return tuple(replace(each, pod=related.complete(each.pod)) for (_, each), _ in known)
+
+    def complete(self, pod: Workload) -> Workload | None:
+        """None while the watches are behind."""
+        return self._related().complete(pod) if self.connected else None
+
+    def _related(self) -> Context:
+        return Context(
+            (role for role, _ in self._roles.items()),
+            self._selectors.items(),
+            (deadline for deadline, _ in self._deadlines.items()),
+            (replacing for (replacing, _), _ in self._cronjobs.items()),
+            (metadata for informer in self._described for _, metadata in informer.items()),
+        )
 
     def _nodes_changed(self) -> None:
         ours = self.node()

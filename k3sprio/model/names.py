@@ -7,6 +7,19 @@ PREFIX = "k3sprio.io/"
 ROLE_LABEL = PREFIX + "role"
 LEDGER_ANNOTATION = PREFIX + "ledger"
 GATE = PREFIX + "queue"
+STATE_LABEL = PREFIX + "state"
+RESTRAINED_CONDITION = PREFIX + "Restrained"  # of a pod
+UNAVAILABLE_CONDITION = PREFIX + "Unavailable"  # of the node
+# The annotations that users write, without the prefix.
+SETTINGS = (
+    *("on-priority", "active-when", "max-pause", "swap"),
+    *("keep-requests", "keep-probes", "lend", "pause"),
+)
+NAMESPACE = "namespace"  # beside the kinds of a pod's owners
+
+SYSTEM_NAMESPACE = "kube-system"
+CONFIG_MAP, CONFIG_MAP_KEY = "k3sprio", "config.yaml"
+CONFIG_MAP_TITLE = f"ConfigMap {SYSTEM_NAMESPACE}/{CONFIG_MAP}"
 
 PRIORITY_CLASS = "k3sprio-priority"
 PRIORITY_CLASS_VALUE = 1_000_000
@@ -22,6 +35,7 @@ CONFIG_FILE = Path("/etc/k3sprio/config.yaml")
 STATE_DIR = Path("/var/lib/k3sprio")
 RUN_DIR = Path("/run/k3sprio")
 HISTORY_FILE = STATE_DIR / "history.db"
+KEPT_CONFIG_MAP = "configmap.yaml"  # in STATE_DIR: its last config.yaml that had no fault
 CONTROL_SOCKET = RUN_DIR / "control.sock"
 K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import ProbeKey, ProbeResults
+from k3sprio.model.snapshots import Override, ProbeKey, ProbeResults
 from k3sprio.model.workloads import (
     NOTHING,
     ActiveWhen,
@@ -39,6 +39,14 @@ class Why:
 
 
 @dataclass(frozen=True, slots=True)
+class Pause:
+    """What the annotation asks for."""
+
+    holder: str  # the kind of object that has it
+    until_at: float  # Unix time, or infinity
+
+
+@dataclass(frozen=True, slots=True)
 class Treatment:
     """A workload's role and settings, after labels, rules, defaults and maxima."""
 
@@ -55,6 +63,7 @@ class Treatment:
     probe_cpu_millis: int = 0  # the CPU request that stays, if the kubelet may still restart it
     most_swap_bytes: int = 0  # how far its swap limit may be raised, to keep copies
     lend: bool = True  # whether batch work may use what this priority work requests and leaves
+    pause: Pause | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +104,7 @@ class Decision:
     copy_bytes: int = 0  # how much more of its memory may be copied to swap now
     disk_caps_bytes_per_s: Mapping[str, int] = field(default_factory=dict)  # by MAJOR:MINOR
     uncharged: Resources = NOTHING  # of its request, since it does not use that
+    override: Override | None = None  # by hand, or by annotation
 
     @property
     def claims(self) -> bool:

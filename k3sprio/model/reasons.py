@@ -94,6 +94,10 @@ class Reason(Word):
     )
     SWAP_WEAR = "swap-wear", "Swap is written fast enough to wear the disk"
     OVER_MAX_MEMORY = "over-max-memory", "Priority work wants more than priority.max-memory"
+    REQUESTS_LOWERED = (
+        "requests-lowered",
+        "It is no longer batch work, but its requests stay lowered",
+    )
     BAD_SETTING = "bad-setting", "A label or annotation is ignored"
 
     # Only in the history

@@ -82,7 +82,7 @@ class Node:
     allocatable_counts: Mapping[str, int] = field(default_factory=dict)
     disk_available_percent: int | None = None  # on the fullest disk that the kubelet watches
     disks: Mapping[str, DiskTraffic] = field(default_factory=dict)  # those in use, by MAJOR:MINOR
-    has_flash_card: bool = False  # an SD card, eMMC or USB stick, which swap wears out
+    has_flash_card: bool = False  # under its swap: an SD card, eMMC or USB stick, which wear out
 
     @property
     def available_bytes(self) -> int:

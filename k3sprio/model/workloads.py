@@ -149,6 +149,16 @@ class Owner:
 
 
 @dataclass(frozen=True, slots=True)
+class Metadata:
+    """What a pod's owner or namespace says to us."""
+
+    kind: str
+    role: str | None
+    annotations: Mapping[str, str]  # ours, without the prefix
+    mistaken_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Ending:
     """How a workload ended, or why it is being deleted."""
 
@@ -198,6 +208,11 @@ class Workload:
     injected_device: bool = False  # its runtime gives it a GPU that the scheduler knows nothing of
     tmpfs_bytes: int = 0  # the sizeLimits of its emptyDir volumes in memory
     unsized_tmpfs: bool = False  # one of those has no sizeLimit
+    mistaken_keys: tuple[
+        str, ...
+    ] = ()  # a sentence on each label or annotation that is nearly ours
+    inherited: tuple[Metadata, ...] = ()  # from its owners, the nearest first, and its namespace
+    restrained: tuple[str, str] | None = None  # the reason and message of our condition on it
 
     @property
     def title(self) -> str:

@@ -29,6 +29,7 @@ from k3sprio.model.status import WorkloadStatus
 from k3sprio.model.workloads import Json
 from k3sprio.node.enforcer import Enforcer
 from k3sprio.node.observer import Observer
+from k3sprio.node.publisher import StatePublisher
 from k3sprio.policy.pool import usable_swap_bytes
 from k3sprio.probes.counters import ProbeSampler
 from k3sprio.probes.stopping import Stopper
@@ -69,12 +70,15 @@ class NodeBackend:
             lambda: engine.config,
             lambda: self._view.peers,
             lambda: usable_swap_bytes(read_swap(proc), engine.config.swap),
+            self._view.complete,
         )
+        self.states = StatePublisher(api, self._view.node)
 
     def start(self) -> None:
         self._view.start()
         if not self._dry_run:
             self.admitter.start()
+            self.states.start()
 
     def observe(self, config: Config) -> Observation:
         pods = self._view.take_pods()
@@ -105,6 +109,7 @@ class NodeBackend:
             self._stopper.stop_hung(plan)
             self._writer.write(plan, single_node=not self._view.peers)
             self.admitter.note(plan)
+            self.states.follow(plan)
 
     def release(self) -> None:
         if not self._dry_run:

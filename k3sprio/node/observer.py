@@ -9,6 +9,7 @@ from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups, kubep
 from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX
 from k3sprio.host.disks import has_flash_card
 from k3sprio.host.meters import NodeMeter, Rates, measure_disks, measure_workload
+from k3sprio.host.procfs import Procfs
 from k3sprio.model.plans import NEVER_S, Plan
 from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.snapshots import Node, Observation, Usage
@@ -36,7 +37,7 @@ class Observer:
         dirty_bytes: Callable[[Cgroup], int | None] = lambda _: None,
     ) -> None:
         self._root, self._proc, self._dirty_bytes = root, proc, dirty_bytes
-        self._has_flash_card = has_flash_card((root.parent.parent / "block").path)
+        self._flash: tuple[int, bool] | None = None  # as judged for this much swap
         self._node_disks = Rates()
         self._disk_rates: dict[str, Rates] = {}  # of the workloads whose disks are watched
         self._node_meter = NodeMeter(proc)
@@ -78,9 +79,16 @@ class Observer:
         found = tuple(each.found for each in readings.values())
         disks = measure_disks(self._root, self._node_disks, now_s)
         node = replace(
-            node, used=node.used - stray, disks=disks, has_flash_card=self._has_flash_card
+            node, used=node.used - stray, disks=disks, has_flash_card=self._swaps_to_flash(node)
         )
         return Observation(node, found, usage)
+
+    def _swaps_to_flash(self, node: Node) -> bool:
+        if not self._flash or self._flash[0] != node.swap.disk_bytes:
+            paths = [str(a.path) for a in Procfs(self._proc).swap_areas() or () if not a.is_zram]
+            sys_block = self._root.parent.parent / "block"
+            self._flash = node.swap.disk_bytes, has_flash_card(sys_block.path, paths)
+        return self._flash[1]
 
     def _cached(self, workload: Workload) -> _Reading | None:
         last = self._readings.get(workload.uid) if workload.uid in self._unmanaged else None

@@ -113,6 +113,8 @@ def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget
         millis = min(spare_millis, before // _CUT_BY)
     elif abs(spare_millis - before) < _percent_of_node(scene, _DEADBAND_PERCENT):
         millis = before
+    elif scene.frequent_starts:  # the next start would come before the share had grown back
+        millis = spare_millis
     else:
         growth = _percent_of_node(scene, _GROWTH_PERCENT_PER_S) * (scene.now_s - budget.at_s)
         millis = min(spare_millis, before + round(growth))

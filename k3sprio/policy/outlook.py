@@ -53,7 +53,7 @@ def _timers_s(
 ) -> list[float | None]:
     uid, reason, state = decision.workload.uid, decision.why.reason, plan.state
     if reason is Reason.PAUSED_BY_HAND:
-        return [snapshot.holds[uid].until_s]
+        return [decision.override.until_s if decision.override else None]
     if decision.action is Action.QUEUE or reason in WITHOUT_TURNS:
         return []
     usage, budget_bytes = snapshot.box.usage.get(uid), plan.write_budget_bytes

@@ -1,5 +1,6 @@
 """One snapshot in, a decision on every workload out. Start with `plan`."""
 
+import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -7,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import Action, Decision, Plan, Starts, State, Track, Why
+from k3sprio.model import names
+from k3sprio.model.plans import Action, Decision, Pause, Plan, Starts, State, Track, Why
 from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import EVERYTHING, Snapshot, Usage
+from k3sprio.model.snapshots import EVERYTHING, Override, Snapshot, Usage
 from k3sprio.model.workloads import Phase, Resources, Role, Workload
 from k3sprio.policy import (
     backoff,
@@ -121,6 +123,7 @@ def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
             copy_bytes=copy_sizes.get(case, 0),
             disk_caps_bytes_per_s=disk_caps.get(case, {}),
             uncharged=case.uncharged,
+            override=case.hold,
         )
         remembered: dict[str, Any] = {}
         if case in restraints:
@@ -220,10 +223,13 @@ def _charge_by_use(scene: Scene) -> bool:
 
 def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:
     uid, treatment = workload.uid, treatment_of(workload, config)
+    given_up = workload.given_up
     workload = _with_credible_ledger(workload, treatment.role, snapshot.box.node.allocatable)
     track = state.tracks.get(uid) or Track(snapshot.now_s, snapshot.now_s)
     hold = snapshot.holds.get(uid) or (None if workload.gated else snapshot.holds.get(EVERYTHING))
+    hold = hold or _paused_by_annotation(treatment.pause, snapshot)
     case = Case(workload, treatment, snapshot.box.usage.get(uid, _UNUSED), track, hold)
+    case.given_up = given_up
     if treatment.role is Role.PRIORITY:
         case.track = copy(track)  # for its timers
         case.why = Why(judge_claim(case, snapshot, config.priority))
@@ -238,6 +244,13 @@ def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Confi
         case.why = Why(Reason.UNSCHEDULABLE if unschedulable else Reason.NOT_STARTED)
     case.charge = charge_of(case, config)
     return case
+
+
+def _paused_by_annotation(pause: Pause | None, snapshot: Snapshot) -> Override | None:
+    if not pause or (left_s := pause.until_at - snapshot.now_at) <= 0:
+        return None
+    actor = f"the annotation {names.PREFIX}pause on its {pause.holder}"
+    return Override(True, actor, None if math.isinf(left_s) else snapshot.now_s + left_s)
 
 
 def _with_credible_ledger(workload: Workload, role: Role, allocatable: Resources) -> Workload:

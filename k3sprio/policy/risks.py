@@ -7,7 +7,7 @@ from k3sprio.model.ledger import held_requests
 from k3sprio.model.plans import Why
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import PORT, Kind, Phase, Role
+from k3sprio.model.workloads import NOTHING, PORT, Kind, Phase, Resource, Role
 from k3sprio.policy import contention
 from k3sprio.policy.pool import amount_text, overlap_bytes, wanted_by_priority_bytes
 from k3sprio.policy.values import Case, Scene
@@ -68,6 +68,12 @@ def risks(
     if growth_limit_bytes and case.usage.memory_bytes >= growth_limit_bytes:
         used, limit = map(human_bytes, (case.usage.memory_bytes, growth_limit_bytes))
         yield Why(Reason.GROWTH_SLOWED, f"it uses {used}, and RAM and swap have room for {limit}")
+    if treatment.role is not Role.BATCH and case.given_up != NOTHING:
+        amounts = (
+            amount_text(each, case.given_up[each]) for each in Resource if case.given_up[each]
+        )
+        detail = f"the scheduler does not count {' and '.join(amounts)} of them; recreate the pod"
+        yield Why(Reason.REQUESTS_LOWERED, detail)
     totals = totals or add_up(scene)
     most_bytes = scene.config.priority.max_memory_bytes
     if (

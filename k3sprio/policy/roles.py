@@ -1,20 +1,19 @@
 """Which role a workload has, with which settings, and whether its priority counts just now."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
 
-from k3sprio.config.settings import Config, Match, PriorityConfig, Rule, parse_allowance_bytes
+from k3sprio.config.settings import Config, Match, PriorityConfig, Rule
 from k3sprio.model import names
-from k3sprio.model.errors import did_you_mean, quoted
 from k3sprio.model.plans import Treatment
-from k3sprio.model.quantities import UNLIMITED_BYTES, parse_duration_s
+from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot
-from k3sprio.model.workloads import ActiveWhen, Kind, OnPriority, Phase, Role, Word, Workload
+from k3sprio.model.workloads import ActiveWhen, Kind, Phase, Role, Workload
+from k3sprio.policy.annotations import RULE_SETTINGS, not_a_choice, read_annotations
 from k3sprio.policy.values import Case
 
-SYSTEM_NAMESPACE = "kube-system"
+SYSTEM_NAMESPACE = names.SYSTEM_NAMESPACE
 _SYSTEM_PRIORITY = 2_000_000_000  # system-cluster-critical; users' classes end at half of this
 _SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
 # Pausing one of these would cut off the cluster, the operator or ourselves.
@@ -40,12 +39,16 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         ignored.append(f"priority.namespaces does not let {workload.namespace} claim priority")
         role, source = Role.NORMAL, "default"
 
-    batch, given = config.batch, _read_annotations(workload, ignored)
+    batch, (given, pause) = config.batch, read_annotations(workload, ignored)
+    if pause and role is not Role.BATCH:
+        if pause.holder != names.NAMESPACE and pause.until_at > 0:
+            ignored.append(f"{names.PREFIX}pause pauses only batch work")
+        pause = None
     if "max_pause_s" in given:
         at_least_s = max(given["max_pause_s"], batch.shortest_max_pause_s)
         given["max_pause_s"] = min(at_least_s, batch.longest_max_pause_s)
     for _, rule in rules:
-        for field, _parse in _ANNOTATIONS.values():
+        for field, _parse in RULE_SETTINGS.values():
             if (value := getattr(rule, field)) is not None:
                 given.setdefault(field, value)
     return Treatment(
@@ -62,6 +65,7 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         probe_cpu_millis=batch.probe_cpu_floor_millis,
         most_swap_bytes=0 if "swap_bytes" in given else config.swap.max_per_pod_bytes,
         lend=config.pool.memory.lend and given.get("lend", True),
+        pause=pause,
     )
 
 
@@ -149,6 +153,11 @@ def _role(
         return Role.PRIORITY, "k3sprio prioritize"
     if role := _labelled(workload.labels.get(names.ROLE_LABEL), "its", ignored):
         return role, "its label"
+    # A PriorityClass is the pod's own word too, and so outranks its owners'.
+    for owner in () if workload.priority_class in _CLASS_ROLES else workload.inherited:
+        whose = f"its {owner.kind}'s"
+        if owner.kind != names.NAMESPACE and (role := _labelled(owner.role, whose, ignored)):
+            return role, f"{whose} label"
     for number, rule in rules:
         if rule.role:
             return rule.role, f"rule {rule.name or number}"
@@ -165,7 +174,7 @@ def _labelled(label: str | None, whose: str, ignored: list[str]) -> Role | None:
     try:
         return Role(label)  # exactly, since the API server's selectors decide by it too
     except ValueError:
-        ignored.append(f"{whose} label {names.ROLE_LABEL}: {_not_a_choice(label, Role)}")
+        ignored.append(f"{whose} label {names.ROLE_LABEL}: {not_a_choice(label, Role)}")
         return None
 
 
@@ -179,51 +188,3 @@ def _swap(workload: Workload, role: Role, asked_bytes: int | None, config: Confi
     if asked_bytes is None and role is Role.BATCH:
         asked_bytes = workload.limits.memory_bytes or UNLIMITED_BYTES  # room for all of it
     return None if asked_bytes is None else min(asked_bytes, config.swap.max_per_pod_bytes)
-
-
-def _not_a_choice(text: str, choices: Iterable[str]) -> str:
-    words = list(map(str, choices))
-    hint = did_you_mean(text, words) or f"Write one of {', '.join(words)}"
-    return f"{quoted(text)} is not a choice. {hint}"
-
-
-def _choice(choices: type[Word]) -> Callable[[str], Word]:
-    def parse(text: str) -> Word:
-        if text.strip().lower() not in list(choices):
-            raise ValueError(_not_a_choice(text, choices))
-        return choices(text.strip().lower())
-
-    return parse
-
-
-def _flag(text: str) -> bool:
-    if text.strip().lower() not in ("true", "false"):
-        raise ValueError(_not_a_choice(text, ("true", "false")))
-    return text.strip().lower() == "true"
-
-
-_ANNOTATIONS: dict[str, tuple[str, Callable[[str], object]]] = {
-    "on-priority": ("on_priority", _choice(OnPriority)),
-    "active-when": ("active_when", _choice(ActiveWhen)),
-    "max-pause": ("max_pause_s", parse_duration_s),
-    "swap": ("swap_bytes", parse_allowance_bytes),
-    "keep-requests": ("keep_requests", _flag),
-    "keep-probes": ("keep_probes", _flag),
-    "lend": ("lend", _flag),
-}
-
-
-def _read_annotations(workload: Workload, ignored: list[str]) -> dict[str, Any]:
-    """By the name of the rule's field that each stands for."""
-    settings = {}
-    for key, text in workload.annotations.items():
-        if key not in _ANNOTATIONS:
-            hint = "Make it a label" if key == "role" else did_you_mean(key, _ANNOTATIONS)
-            ignored.append(f"{names.PREFIX}{key} is not a k3sprio annotation. {hint}".strip())
-            continue
-        field, parse = _ANNOTATIONS[key]
-        try:
-            settings[field] = parse(text)
-        except ValueError as error:
-            ignored.append(f"{names.PREFIX}{key}: {error}")
-    return settings

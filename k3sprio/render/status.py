@@ -1,6 +1,7 @@
 """A status as lines of plain text, for `status`, `explain`, `plan` and the dashboard."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,19 +13,20 @@ from k3sprio.render.figures import UNKNOWN, cores, counted, cpu_and_memory, dura
 from k3sprio.render.tables import section, table
 
 _ROLES = ("priority", "batch", "normal")
+_MOST_EXPLAINED = 10  # on lines of their own, beyond which the table is hard to read
 
 
 def workload_title(pod: WorkloadStatus) -> str:
     return title_of(pod["namespace"], pod["name"])
 
 
-def status_lines(status: Status, *, everything: bool = False) -> list[str]:
+def status_lines(status: Status, *, everything: bool = False, columns: int = 0) -> list[str]:
     """Normal and finished workloads are only counted, unless they have a warning."""
     pods = [pod for pod in status["pods"] if everything or _matters(pod)]
     lines = [printable(status["summary"]), "", *node_lines(status["node"], status["pool"])]
     lines += [*_room_lines(status), ""]
     if pods:
-        lines += workload_table(pods)
+        lines += workload_table(pods, columns)
     else:
         lines += [
             "No priority or batch work. Give a namespace or a pod template a role:",
@@ -114,8 +116,9 @@ def _room_lines(status: Status) -> list[str]:
     return [room, *section("Reserved", rows)]
 
 
-def workload_table(pods: Sequence[WorkloadStatus]) -> list[str]:
-    """Priority work first; the queue in its order."""
+def workload_table(pods: Sequence[WorkloadStatus], columns: int = 0) -> list[str]:
+    """Priority work first; the queue in its order. The sentences go where `columns` has room."""
+    pods = sorted(pods, key=_place)
     rows = [("WORKLOAD", "ROLE", "STATE", "CPU", "RAM", "SWAP", "HELD", "REASON")]
     rows += [
         (
@@ -128,9 +131,25 @@ def workload_table(pods: Sequence[WorkloadStatus]) -> list[str]:
             duration(pod["held_back_s"]),
             pod["reason"],
         )
-        for pod in sorted(pods, key=_place)
+        for pod in pods
     ]
-    return table(rows, right=range(3, 7))
+    heading, *lines = table(rows, right=range(3, 7))
+    if not columns:
+        return [heading, *lines]
+    width = max(map(len, (heading, *lines))) + 2
+    explained = [heading]
+    for line, pod in zip(lines, pods, strict=True):
+        sentence = printable(pod["message"])
+        if width + len(sentence) <= columns:
+            explained.append(line.ljust(width) + sentence)
+        elif pod["role"] == "batch" and pod["reason"] != "room" and len(pods) <= _MOST_EXPLAINED:
+            explained += [
+                line,
+                *textwrap.wrap(sentence, columns, initial_indent="  ", subsequent_indent="  "),
+            ]
+        else:
+            explained.append(line)
+    return explained
 
 
 def warning_lines(pods: Sequence[WorkloadStatus]) -> list[str]:

@@ -6,15 +6,19 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from k3sprio.admission.pins import NamespaceConstraints
+from k3sprio.config import config_map
+from k3sprio.config.loading import parse_config_map
+from k3sprio.config.settings import Config
 from k3sprio.files.documents import Document
 from k3sprio.kube import context
+from k3sprio.kube.metadata import MetadataKey, read_metadata, texts
 from k3sprio.kube.nodes import NodeView, parse_node
-from k3sprio.kube.pods import condition, parse_pod, texts
+from k3sprio.kube.pods import condition, parse_pod
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, did_you_mean, quoted
 from k3sprio.model.ledger import container_blocks, resources_of
 from k3sprio.model.quantities import parse_quantity
-from k3sprio.model.workloads import Json, Phase, Workload
+from k3sprio.model.workloads import Json, Metadata, Phase, Workload
 from k3sprio.simulate import omissions, templates
 from k3sprio.simulate.objects import Found, find_objects
 
@@ -50,6 +54,7 @@ class Dump:
     pods: Sequence[DumpedPod]
     surroundings: Mapping[str, NamespaceConstraints]  # by namespace
     notices: Sequence[str]
+    config_map: Config | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +74,11 @@ _KNOWN_CLASSES = {
 def read_dump(documents: Iterable[Document]) -> Dump:
     notices: list[str] = []
     objects = _without_repeats(find_objects(documents), notices)
+    ours = next((found for found in objects if _is_our_config_map(found)), None)
     by_kind: dict[str, list[Found]] = defaultdict(list)
     for found in objects:
-        by_kind[found.kind].append(found)
+        if found is not ours:
+            by_kind[found.kind].append(found)
     if unread := sorted(by_kind.keys() - set(_KINDS)):
         _check_spelling(by_kind[kind][0] for kind in unread)
         notices.append(f"These kinds are not read: {', '.join(unread)[:200]}.")
@@ -85,6 +92,7 @@ def read_dump(documents: Iterable[Document]) -> Dump:
         read_all("Service", _read_service),
         [_read_job(found) for found in by_kind["Job"]],
         read_all("CronJob", context.read_cronjob),
+        [each for found in objects for each in found.read(_read_metadata)],
     )
     classes = {
         **dict(filter(None, read_all("Pod", _class_in_use))),
@@ -104,8 +112,45 @@ def read_dump(documents: Iterable[Document]) -> Dump:
     }
     if pods and not by_kind["Namespace"]:
         notices.append("The files have no Namespace, so roles set by namespace labels are missed.")
+    notices += _missing_owners(pods, objects)
     nodes = {node.facts.name: node for node in read_all("Node", _read_node)}
-    return Dump(nodes, pods, surroundings, notices)
+    return Dump(nodes, pods, surroundings, notices, _read_config_map(ours) if ours else None)
+
+
+def _missing_owners(pods: Sequence[DumpedPod], objects: Sequence[Found]) -> list[str]:
+    kinds = {
+        owner.kind
+        for pod in (each.workload for each in pods if each.found.deployed)
+        if names.ROLE_LABEL not in pod.labels and pod.namespace != names.SYSTEM_NAMESPACE
+        for owner in pod.owners
+    }
+    missing = sorted((kinds & context.OWNERS.keys()) - {found.kind for found in objects})
+    text = f"The files have no {' or '.join(missing)}, so roles set on pods' owners are missed."
+    return [text] if missing else []
+
+
+def _is_our_config_map(found: Found) -> bool:
+    in_place = found.item["metadata"].get("namespace") in (None, names.SYSTEM_NAMESPACE)
+    is_exact = found.name == names.CONFIG_MAP and in_place
+    return config_map.is_ours(found.item) and (is_exact or not found.deployed)
+
+
+def _read_config_map(found: Found) -> Config:
+    text = config_map.settings_text(found.item, found.document, found.place)
+    return parse_config_map(text, found.document.file)
+
+
+def _read_metadata(item: Json) -> list[tuple[MetadataKey, Metadata] | None]:
+    """The pods of a CronJob's manifest have a Job of the same name."""
+    kind = item["kind"]
+    if kind == "Namespace":
+        return [read_metadata(names.NAMESPACE, item)]
+    found = [read_metadata(kind, item)] if kind in context.OWNERS else []
+    if kind == "CronJob" and "jobTemplate" in item["spec"]:
+        own = {key: item["metadata"].get(key) for key in ("name", "generateName", "namespace")}
+        metadata = (item["spec"]["jobTemplate"].get("metadata") or {}) | own
+        found.append(read_metadata("Job", {"metadata": metadata}))
+    return found
 
 
 def _check_spelling(objects: Iterable[Found]) -> None:
@@ -178,7 +223,8 @@ def _remarks(owner: Found, pods: Sequence[Workload]) -> Iterator[str]:
     if owner.read(templates.awaits_kueue):
         yield f"{owner} is suspended until Kueue admits it, and is planned as admitted."
     label = names.ROLE_LABEL
-    if label in owner.read(templates.outer_labels) and label not in pods[0].labels:
+    is_lost = owner.kind not in context.OWNERS and label not in pods[0].labels
+    if is_lost and label in owner.read(templates.outer_labels):
         yield f"{owner} has the label {label}, but its pods do not. Put it on the pod template."
 
 

@@ -20,7 +20,7 @@ from tests.lab.scenarios import camera
 ALONE, STOCK, OURS = "alone", "stock", "k3sprio"
 WINDOW_S, SETTLE_S = 10, 20
 WAKING_S, AWAKE_S, WAKINGS = 2, 3, 3
-STREAM_S, JOB_EVERY_S = 40, 4
+LEAD_IN_S, STREAM_S, JOB_EVERY_S = 12, 40, 4
 GIVE_UP_S = 30
 NAMES = (f"tiny-{number}" for number in count())
 
@@ -72,32 +72,29 @@ def beside_a_camera(ns, found, setup):
     ns.empty()
 
 
-def stream(lab, ns):
-    """The CPUs that were idle meanwhile, and how many of the Jobs ended."""
+def stream(ns, read_cpu_s):
+    """How fast that count of CPU seconds rises once the stream is under way."""
 
-    def clocks_s():
-        return map(float, lab.run("cat /proc/uptime").split())
+    def submit_for(duration_s):
+        for _ in range(duration_s // JOB_EVERY_S):
+            tiny = worker(threads=1, steps=200, requests=resources("50m", "16Mi"))
+            ns.create(pods.job(pods.priority(next(NAMES), tiny)))
+            time.sleep(JOB_EVERY_S)
 
-    began_s, idle_before_s = clocks_s()
-    for _ in range(STREAM_S // JOB_EVERY_S):
-        tiny = worker(threads=1, steps=200, requests=resources("50m", "16Mi"))
-        ns.create(pods.job(pods.priority(next(NAMES), tiny)))
-        time.sleep(JOB_EVERY_S)
-    ended_s, idle_s = clocks_s()
-    ended = sum(pod.phase() == "Succeeded" for pod in ns.pods())
-    return (idle_s - idle_before_s) / (ended_s - began_s), ended
+    submit_for(LEAD_IN_S)
+    before_s, began_s = read_cpu_s(), time.monotonic()
+    submit_for(STREAM_S)
+    return (read_cpu_s() - before_s) / (time.monotonic() - began_s)
 
 
 def beside_a_stream(lab, ns, found, setup):
     if setup == ALONE:
-        idle_cpus, ended = stream(lab, ns)
+        idle_cpus = stream(ns, lambda: float(lab.run("cat /proc/uptime").split()[1]))
         found.stream["what the stream leaves"].append(idle_cpus)
     else:
         batch = ns.submit(spinning_batch("200Mi")).wait_loaded()
-        before_s, began_s = batch.cpu_seconds(), time.monotonic()
-        _, ended = stream(lab, ns)
-        found.stream[setup].append((batch.cpu_seconds() - before_s) / (time.monotonic() - began_s))
-    found.ended[setup].append(ended)
+        found.stream[setup].append(stream(ns, batch.cpu_seconds))
+    found.ended[setup].append(sum(pod.phase() == "Succeeded" for pod in ns.pods()))
     ns.empty()
 
 
@@ -107,9 +104,11 @@ def blocked(ns, found, setup):
         blocking.start_database(ns)
         waiter = blocking.start_waiter(ns, case, blocking.start_holder(ns, case))
         try:
-            found.blocked[f"{setup}: {case}"].append(blocking.waited_s(waiter, GIVE_UP_S))
+            waited_s = blocking.waited_s(waiter, GIVE_UP_S)
         except AssertionError:
-            found.blocked[f"{setup}: {case}, or more"].append(GIVE_UP_S)
+            print(f"\n{setup}, {case}: still blocked after {GIVE_UP_S} s")
+            waited_s = GIVE_UP_S
+        found.blocked[f"{setup}: {case}"].append(waited_s)
         ns.empty()
 
 
@@ -119,7 +118,7 @@ def found(lab):
         idle=Samples("Batch work beside an idle priority pod", "steps/s"),
         awake=Samples(f"That pod, from {WAKING_S} s after it wakes", "steps/s"),
         stream=Samples(f"Batch work beside a tiny priority Job every {JOB_EVERY_S} s", "CPUs"),
-        ended=Samples(f"Those Jobs that ended within the {STREAM_S} s", "Jobs"),
+        ended=Samples("Those Jobs that had ended when the stream did", "Jobs"),
         blocked=Samples("Priority work waiting for a paused holder", "s"),
     )
     found.blocked["its own time and 10 s"].append(blocking.OWN_S + 10)

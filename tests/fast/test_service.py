@@ -17,11 +17,13 @@ from k3sprio.control.client import Client
 from k3sprio.control.protocol import ServiceDownError
 from k3sprio.history.reader import History
 from k3sprio.host.cgroup.tree import Cgroup
+from k3sprio.kube.nodes import parse_node
 from k3sprio.kube.pods import parse_pod
-from tests.fast.cluster.manifests import namespace, node, pod, running
+from tests.fast.cluster.manifests import namespace, node, pod, running, thing
 from tests.fast.cluster.server import FakeApi, wait_for
 from tests.fast.host import trees
 
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 MAIN = """
 import signal, sys
 from pathlib import Path
@@ -177,3 +179,62 @@ def test_a_dry_run_changes_nothing(fake):
     fake.process.terminate()
     assert (fake.process.wait(60), fake.api.writes()) == (0, [])
     assert not {"history.db", "memo.json"} & {each.name for each in fake.here.iterdir()}
+
+
+def test_kubectl_sees_the_state_for_as_long_as_the_service_runs(fake):
+    def shown():
+        train = parse_pod(fake.api.objects["/api/v1/namespaces/default/pods/train"])
+        condition = parse_node(fake.api.objects["/api/v1/nodes/box"]).conditions.get(
+            "k3sprio.io/Unavailable"
+        )
+        return (
+            train.labels.get("k3sprio.io/state"),
+            train.restrained,
+            condition and condition.status,
+        )
+
+    fake.start()
+    paused = thing("Namespace", "default", annotations={"k3sprio.io/pause": "true"})
+    fake.api.put("/api/v1/namespaces", paused)
+    why = "It was paused by hand: the annotation k3sprio.io/pause on its namespace."
+    wait_for(lambda: shown() == ("paused", ("paused-by-hand", why), "False"))
+    assert fake.frozen()
+
+    drain(fake.systemd)
+    fake.process.terminate()
+    assert (fake.process.wait(60), shown()) == (0, (None, None, "True"))
+
+
+def test_the_config_map_is_followed_and_its_last_good_version_outlasts_a_restart(fake):
+    def write(text):
+        fake.api.put(
+            CONFIG_MAPS, thing("ConfigMap", "k3sprio", "kube-system", data={"config.yaml": text})
+        )
+
+    def max_pause():
+        return fake.status()["pods"][0]["settings"]["max-pause"]
+
+    def events():
+        posted = (each.body for each in fake.api.writes() if "kube-system/events" in each.path)
+        return [f"{each['reason']} {each['message']}" for each in posted]
+
+    fake.start()
+    write("batch: {max-pause: 1h}")
+    wait_for(lambda: max_pause() == "1h")
+
+    write("batch:\n  max-puase: 2h\n")
+    wait_for(lambda: len(events()) == 2)
+    assert events()[0].startswith("Applied")
+    assert events()[1].startswith("InvalidConfig ConfigMap kube-system/k3sprio:2: batch.max-puase")
+    assert "Did you mean 'max-pause'?" in events()[1]
+
+    fake.process.terminate()
+    fake.process.wait(60)
+    drain(fake.systemd)
+    fake.start()
+    wait_for(lambda: "max-puase" in str(fake.status()["notices"]))
+    assert max_pause() == "1h"
+
+    fake.api.delete(f"{CONFIG_MAPS}/k3sprio")
+    wait_for(lambda: max_pause() == "10m" and "max-puase" not in str(fake.status()["notices"]))
+    assert not (fake.here / "configmap.yaml").exists()

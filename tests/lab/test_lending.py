@@ -69,6 +69,7 @@ def test_priority_work_that_waits_for_a_paused_pod_gets_on(lab, ns, case):
     assert holder.restarts() == 0
 
 
+@pytest.mark.core
 def test_a_small_job_overtakes_a_paused_one_which_says_when_it_runs(lab, ns):
     large = ns.submit(large_batch()).wait_loaded()
     urgent = ns.submit(large_priority()).wait_loaded()

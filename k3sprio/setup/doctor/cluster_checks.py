@@ -28,7 +28,10 @@ _FIXES: dict[str, str] = {
     Reason.POD_SLOTS: "Raise the kubelet's max-pods, or delete pods that are not needed.",
     Reason.DISK_SPACE: "Free space on the kubelet's disk.",
     Reason.GROWTH_SLOWED: "Add swap with `k3sprio install --swap file:SIZE`, or let work finish.",
-    Reason.BAD_SETTING: "Correct it on the pod or its namespace.",
+    Reason.SWAP_WEAR: "Set swap.daily-write-budget, or give priority work a smaller request.",
+    Reason.OVER_MAX_MEMORY: "Raise priority.max-memory, or lower the pod's request.",
+    Reason.REQUESTS_LOWERED: "Recreate the pod.",
+    Reason.BAD_SETTING: "Correct it on the pod, its owner or its namespace.",
 }
 
 

@@ -1,6 +1,7 @@
 """Taking k3sprio out of the cluster and off the node, for an uninstall or a rollback."""
 
 import shutil
+import time
 from contextlib import suppress
 
 from k3sprio.admission.gates import lift_gates
@@ -9,6 +10,7 @@ from k3sprio.health.publisher import conditions_patch
 from k3sprio.health.remedies.cordoner import cordon_patch
 from k3sprio.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from k3sprio.kube.nodes import LAST_DRAIN_ANNOTATION, NodeView, parse_node
+from k3sprio.kube.states import clear_states, remove_node_state
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.setup import cluster
@@ -37,6 +39,7 @@ def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
         say("remove the webhook, admit queued pods, and remove PriorityClasses that are not in use")
         unregister(api)
         lift_gates(api, force=True)
+        clear_states(api, time.time(), node_name or None)
         in_use = cluster.classes_in_use(api)
         for name in {names.PRIORITY_CLASS, names.BATCH_CLASS} - in_use.keys():
             cluster.delete(api, f"{CLASSES}/{name}")
@@ -56,9 +59,10 @@ def forget(machine: Machine, record: Record) -> None:
 
 
 def remove_from_node(api: Api, node_name: str) -> list[str]:
-    """All that health has put there, once the service has stopped. Says what it did."""
+    """All that we have put there, once the service has stopped. Says what it did."""
     node = parse_node(api.get(NodeView(node_name).path))
     done = []
+    remove_node_state(api, node)
     if node.cordon or node.cordon_unreadable or node.last_drain_at:
         ours = node.cordon is not None and node.cordon.ours and not node.cordon.overridden
         patch = cordon_patch(node, None, node.unschedulable and not ours)

@@ -154,7 +154,10 @@ def _check_workloads(
 
 def _deletions(machine: Machine, record: Record | None, *, purge: bool) -> list[Path]:
     state = [path for path in machine.children(names.STATE_DIR) if path != RECORD_FILE]
-    paths = [path for path in state if purge or (record and path.match(_CERTIFICATES))]
+    caches = (
+        path for path in state if path.match(_CERTIFICATES) or path.name == names.KEPT_CONFIG_MAP
+    )
+    paths = state if purge else list(caches if record else ())
     if not record:
         return paths
     environments = machine.resolve(ENVIRONMENTS)

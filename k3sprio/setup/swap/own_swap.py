@@ -51,7 +51,8 @@ def gather_facts(machine: Machine, choice: SwapChoice, present: SwapLayout) -> S
         has_zram=not machine.live or _has_zram(machine),
         has_zswap=not machine.live or machine.exists("/sys/module/zswap/parameters/enabled"),
         is_image=not machine.live,
-        has_flash_card=machine.live and has_flash_card(str(machine.locate("/sys/block"))),
+        has_flash_card=machine.live
+        and has_flash_card(str(machine.locate("/sys/block")), [str(mount.point)] if mount else ()),
     )
 
 

@@ -35,7 +35,7 @@ class SwapFacts:
     is_image: bool = False
     # How full this disk may get before the kubelet deletes images. None if they are on another.
     image_gc_percent: int | None = 85
-    has_flash_card: bool = False  # anywhere, as `swap.copy-ahead` judges it
+    has_flash_card: bool = False  # as `swap.copy-ahead` judges it
 
 
 def kept_free_percent(image_gc_percent: int | None) -> int:

@@ -200,19 +200,34 @@ class FakeApi:
         return (200, self.delete(request.path)) if request.path in self.objects else (404, {})
 
     def _patch(self, request):
-        path = request.path.removesuffix("/resize")
+        path = request.path.removesuffix("/resize").removesuffix("/status")
         before = self.objects.get(path)
         if request.content_type in (JSON_PATCH, STRATEGIC_PATCH) and not before:
             return 404, {"message": "not found"}
         if request.content_type == JSON_PATCH:
             after = patched(before, request.body)
-        elif request.content_type == STRATEGIC_PATCH:  # only ever to take a gate off
+        elif request.content_type == STRATEGIC_PATCH and "status" in request.body:
+            after = _with_status(before, request.body)
+        elif request.content_type == STRATEGIC_PATCH:  # to take a gate off
             gone = {gate["name"] for gate in request.body["spec"]["schedulingGates"]}
             gates = [each for each in before["spec"]["schedulingGates"] if each["name"] not in gone]
             after = {**before, "spec": {**before["spec"], "schedulingGates": gates}}
         else:
             after = {**request.body, **({"metadata": before["metadata"]} if before else {})}
         return 200, before if after == before else self.put(path.rpartition("/")[0], after)
+
+
+def _with_status(item, patch):
+    """Conditions are merged by their type, and labels by their name."""
+    status = item.get("status") or {}
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    for each in patch["status"]["conditions"]:
+        conditions[each["type"]] = conditions.get(each["type"], {}) | each
+    labels = item["metadata"].get("labels", {}) | patch.get("metadata", {}).get("labels", {})
+    return item | {
+        "metadata": item["metadata"] | {"labels": {k: v for k, v in labels.items() if v}},
+        "status": status | {"conditions": [c for c in conditions.values() if "$patch" not in c]},
+    }
 
 
 def _within(collection, asked):

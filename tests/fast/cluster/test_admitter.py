@@ -162,3 +162,34 @@ def test_with_several_nodes_pods_are_left_alone_and_none_counts_as_missed(hook, 
     assert caller.admit(POD) == POD
     hook.note(planned(running(POD)))
     assert hook.figures()["webhook_missed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "path"),
+    [
+        ("Job/web", "/apis/batch/v1/namespaces/default/jobs"),
+        ("Job/web-29000000", "/apis/batch/v1/namespaces/default/cronjobs"),
+        ("ReplicaSet/web-abc", "/apis/apps/v1/namespaces/default/deployments"),
+        ("StatefulSet/web", "/apis/apps/v1/namespaces/default/statefulsets"),
+    ],
+)
+def test_a_pod_is_queued_for_its_owners_label(server, caller, owner, path):
+    owned = pod(owner=owner, labels={"pod-template-hash": "abc"})
+    assert not parse_pod(caller.admit(owned)).gated
+    server.put(path, thing("Owner", "web", "default", {names.ROLE_LABEL: "batch"}, spec={}))
+    assert parse_pod(caller.admit(pod())).gated is False  # and the next has no shared reading
+    assert parse_pod(caller.admit(owned)).gated
+
+
+def test_a_pod_that_is_not_batch_does_not_wait_behind_one_that_is(server, api, port, monkeypatch):
+    entered, go_on = threading.Event(), threading.Event()
+    monkeypatch.setattr(webhook, "mutate", lambda *_: (entered.set(), go_on.wait(), ["late"])[2])
+    hook = Admitter(api, Config, lambda: 0, lambda: GIB, lambda known: known)
+    with ThreadPoolExecutor() as pool:
+        batch = pool.submit(hook.patch_for, json.loads(review(POD))["request"])
+        entered.wait()
+        try:
+            assert hook.patch_for(json.loads(review(pod(owner="ReplicaSet/web")))["request"]) == []
+        finally:
+            go_on.set()
+    assert batch.result() == ["late"]

@@ -23,6 +23,7 @@ class Outcome:
 def k3sprio(monkeypatch, capsys, tmp_path):
     """Runs the command in an empty folder, on a box with no config."""
     monkeypatch.setattr(names, "CONFIG_FILE", tmp_path / "etc/config.yaml")
+    monkeypatch.setattr(names, "STATE_DIR", tmp_path)
     monkeypatch.delenv("K3SPRIO_NODE_NAME", raising=False)
     monkeypatch.chdir(tmp_path)
 

@@ -51,7 +51,8 @@ def test_what_show_prints_is_the_same_config(k3sprio):
     first = k3sprio("config", "show", "c.yaml").out
     assert "name: Frühschicht" in first
     Path("shown.yaml").write_text(first, "utf-8")
-    assert k3sprio("config", "show", "shown.yaml").out == first
+    as_json = (k3sprio("config", "show", name, "--json").json for name in ("c.yaml", "shown.yaml"))
+    assert next(as_json) == next(as_json)
     assert k3sprio("config", "show", "shown.yaml", "--json").json["batch"]["max-pause"] == "20m"
 
 

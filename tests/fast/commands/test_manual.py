@@ -16,6 +16,7 @@ from k3sprio.config.sections import Section
 from k3sprio.config.settings import Config, Rule
 from k3sprio.files import documents
 from k3sprio.files.text import MAX_OBJECTS_BYTES
+from k3sprio.model import names
 from k3sprio.model.quantities import MIB
 from k3sprio.simulate.dumps import MOST_PODS
 from tests.fast.cluster.manifests import node
@@ -76,7 +77,8 @@ def test_the_documented_defaults_are_the_real_ones():
 
 def test_every_annotation_is_documented():
     documented = re.findall(r"^\| `k3sprio\.io/([\w-]+)`", CONFIG_PAGE, re.M)
-    assert set(documented) == set(Rule.known_keys()) - {"name", "match", "role"}
+    assert set(documented) == set(names.SETTINGS)
+    assert set(Rule.known_keys()) - {"name", "match", "role"} == set(documented) - {"pause"}
 
 
 def test_the_documented_limits_are_the_real_ones():

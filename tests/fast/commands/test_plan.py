@@ -115,6 +115,8 @@ def test_the_pool_adds_up(plan):
         "size": 2800,
         "charged": 1000,
         "reserved": 0,
+        "lent": 0,
+        "admitted": 1000,
     }
 
 
@@ -174,7 +176,7 @@ def test_new_pods_queue_behind_those_that_wait_in_the_order_of_the_files(plan):
         pod("old", "batch", memory="5Gi", schedulingGates=[{"name": "k3sprio.io/queue"}])
     )
     waiting["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
-    answer = plan(BIG_BATCH, pod("z", "batch"), pod("a", "batch"), waiting)
+    answer = plan(BIG_BATCH, *(pod(name, "batch", memory="2Gi") for name in "za"), waiting)
     assert answer["queue_position"] == {"big": None, "old": 1, "z": 2, "a": 3}
 
 
@@ -239,7 +241,7 @@ def test_a_manifest_relabels_a_namespace_but_does_not_double_running_work(plan):
 
 
 def test_common_slips_are_pointed_out(plan):
-    job = controller("Job", pod())
+    job = controller("DaemonSet", pod())
     job["metadata"]["labels"] = {"k3sprio.io/role": "batch"}
     answer = plan(job, small("typo", "Batch"))
     assert set(answer["role"].values()) == {"normal"}
@@ -328,12 +330,6 @@ def test_two_manifests_of_one_name_get_a_notice(plan):
     assert "Job 'work' is in the files twice" in answer.notices
 
 
-def test_a_role_on_a_cronjobs_job_template_gets_a_notice(plan):
-    cronjob = controller("CronJob", pod())
-    cronjob["spec"]["jobTemplate"]["metadata"] = {"labels": {"k3sprio.io/role": "batch"}}
-    assert "Put it on the pod template" in plan(cronjob).notices
-
-
 def test_a_node_that_a_rename_left_behind_is_no_peer(plan):
     old = node("old-name")
     old["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
@@ -366,3 +362,40 @@ def test_what_can_be_resized_follows_the_nodes_version(plan, version, kept):
     first = {**container(cpu="1", memory="1Gi"), "name": "first"}
     answer = plan(running(pod(role="batch", initContainers=[first])), box=box)
     assert ("requests-kept" in answer.warnings("work")) == kept
+
+
+def labelled(owner, role="batch", **annotations):
+    marks = {f"k3sprio.io/{key}": value for key, value in annotations.items()}
+    owner["metadata"] = {
+        **owner.get("metadata", {}),
+        "labels": {"k3sprio.io/role": role},
+        "annotations": marks,
+    }
+    return owner
+
+
+@pytest.mark.parametrize("kind", ["Job", "CronJob", "Deployment", "StatefulSet"])
+def test_a_role_and_settings_on_the_owner_count(plan, kind):
+    answer = plan(labelled(controller(kind, pod()), swap="1Gi"))
+    (found,) = answer.data["pods"]
+    assert (found["role"], found["role_source"]) == ("batch", f"its {kind}'s label")
+    assert (found["settings"]["swap"], found["requests"]["cpu_millis"]) == ("1Gi", 0)
+
+
+def test_a_cronjobs_job_template_is_nearer_than_the_cronjob(plan):
+    cronjob = labelled(controller("CronJob", pod()), "priority")
+    labelled(cronjob["spec"]["jobTemplate"])
+    assert plan(cronjob)["role_source"] == {"work": "its Job's label"}
+
+
+def test_owners_that_are_not_in_the_files_get_a_notice(plan):
+    assert "The files have no Job, so roles" in plan(small("work", owner="Job/x")).notices
+
+
+def test_a_config_map_among_the_files_counts_below_the_config(plan):
+    rules = "rules: [{match: {namespace: '*'}, role: batch}]\n"
+    rules += "batch: {max-pause: 1h, on-priority: pause}"
+    manifest = thing("ConfigMap", "k3sprio", "kube-system", data={"config.yaml": rules})
+    answer = plan(manifest, pod(), config="batch: {max-pause: 5m}")
+    assert answer["settings"]["work"].items() >= {"max-pause": "5m", "on-priority": "pause"}.items()
+    assert "not read" not in answer.notices

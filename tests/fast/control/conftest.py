@@ -105,9 +105,10 @@ class Outcome:
 
 @pytest.fixture
 def k3sprio(directory, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["k3sprio", *arguments])
-        monkeypatch.setenv("COLUMNS", "200")
         with pytest.raises(SystemExit) as ending:
             main()
         return Outcome(ending.value.code, *capsys.readouterr())

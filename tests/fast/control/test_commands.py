@@ -29,7 +29,7 @@ def test_status_lists_what_matters_and_counts_the_rest(service, k3sprio):
     service.settle()
     lines = words(k3sprio("status").out)
     assert lines[0] == service.engine.status()["summary"]
-    assert "ml/train batch running 0.25 100Mi 7Mi - room" in lines
+    assert "ml/train batch running 0.25 100Mi 7Mi - room The batch pool has room for it" in lines
     assert "Pressure unavailable" in lines
     assert "The API server does not answer." in lines
     assert "ml/web" not in str(lines)
@@ -200,3 +200,12 @@ def test_the_shell_completes_pods_and_conditions(service, k3sprio, monkeypatch):
     assert complete_condition("H") == ["Hot"]
     service.stop()
     assert complete_pod("") == []
+
+
+def test_on_a_narrow_terminal_the_sentence_goes_below(service, k3sprio, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    k3sprio("pause", "train")
+    lines = k3sprio("status").out.splitlines()
+    row = next(n for n, line in enumerate(lines) if line.startswith("ml/train"))
+    assert lines[row].endswith("paused-by-hand")
+    assert lines[row + 1].startswith("  It was paused by hand")

@@ -1,5 +1,7 @@
 """What is read of the node's disks, and of each workload's copies."""
 
+import os
+
 import pytest
 
 from k3sprio.host.disks import has_flash_card
@@ -33,6 +35,14 @@ def test_traffic_is_known_for_the_disks_in_use(root):
 def test_which_disks_are_flash_cards(tmp_path, name, files, found):
     fill(tmp_path / name, {"device/name": "", "size": 99, "removable": 0, "ro": 0} | files)
     assert has_flash_card(str(tmp_path)) is found
+
+
+def test_a_card_does_not_count_where_swap_is_known_to_be_on_another_disk(tmp_path):
+    number, usual = tmp_path.stat().st_dev, {"device/name": "", "size": 99}
+    fill(tmp_path / "mmcblk0", usual)
+    fill(tmp_path / "sda", usual | {"sda1/dev": f"{os.major(number)}:{os.minor(number)}"})
+    assert not has_flash_card(str(tmp_path), [str(tmp_path)])
+    assert has_flash_card(str(tmp_path), [str(tmp_path), "/proc"])
 
 
 @pytest.mark.parametrize(("dirty_mib", "copied_mib"), [(None, 0), (0, 80), (70, 30)])

@@ -167,6 +167,15 @@ def _kubernetes(folder, version):
     conda_forge(folder, f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
 
 
+def helm_folder():
+    """Only some tests need it."""
+    return _cached(_helm, (), (), print) / "bin"
+
+
+def _helm(folder):
+    conda_forge(folder, "kubernetes-helm")
+
+
 def _runc(folder, version):
     conda_forge(folder, f"runc={version}")
 

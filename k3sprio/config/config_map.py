@@ -1,0 +1,70 @@
+"""The ConfigMap that configures k3sprio from the cluster, and what it may hold.
+
+Whoever can write it need not be root on the host. So it can set nothing that runs a script, names
+a unit or a path, or opens a port.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from k3sprio.config.sections import bare_key
+from k3sprio.config.settings import Config
+from k3sprio.files.documents import Document, Place
+from k3sprio.files.text import decode
+from k3sprio.model import names
+from k3sprio.model.errors import Fault, InputError, quoted
+
+_ALLOWED = ("version", "rules", "windows", "priority", "batch", "pool")
+_ON_THE_HOST = f"Move it to {names.CONFIG_FILE} on the node."
+
+
+def is_ours(item: Any) -> bool:
+    """Or is meant to be."""
+    if not (isinstance(item, dict) and item.get("kind") == "ConfigMap"):
+        return False
+    metadata = item.get("metadata")
+    return isinstance(metadata, dict) and names.CONFIG_MAP in str(metadata.get("name"))
+
+
+def settings_text(item: dict[str, Any], document: Document, place: Place = ()) -> str:
+    """Its config.yaml, on the same lines as in the manifest."""
+
+    def refusal(steps: Place, message: str, fix: str) -> InputError:
+        return InputError(document.fault((*place, *steps), message, fix))
+
+    for key, wanted in (("name", names.CONFIG_MAP), ("namespace", names.SYSTEM_NAMESPACE)):
+        if (found := item["metadata"].get(key) or wanted) != wanted:
+            message = f"k3sprio does not read a ConfigMap whose {key} is {quoted(found)}"
+            raise refusal(("metadata", key), message, f"Write {wanted}.")
+    data, key = item.get("data") or {}, names.CONFIG_MAP_KEY
+    if not isinstance(data, dict) or (data and key not in data):
+        raise refusal(("data",), f"there is no key {key}", "Put the settings under that key.")
+    if not isinstance(text := data.get(key) or "", str):
+        raise refusal(("data", key), "this must be text", f"Write `{key}: |`, with the bar.")
+    return "\n" * document.lines.get((*place, "data", key), 0) + decode(
+        text.encode(errors="replace")
+    )
+
+
+def host_only(document: Document) -> Iterator[Fault]:
+    """The keys that a config file may have, and a ConfigMap may not."""
+    forbidden = set(map(bare_key, Config.known_keys())) - set(_ALLOWED)
+    for key, value in _items(document.data):
+        if bare_key(key) in forbidden:
+            yield document.fault((key,), "a ConfigMap cannot set this", _ON_THE_HOST)
+        if bare_key(key) == "rules" and isinstance(value, list):
+            for place in _units(value):
+                yield document.fault((key, *place), "a ConfigMap cannot name a unit", _ON_THE_HOST)
+
+
+def _units(rules: list[Any]) -> Iterator[Place]:
+    for index, rule in enumerate(rules):
+        for key, match in _items(rule):
+            if bare_key(key) == "match":
+                yield from (
+                    (index, key, name) for name, _ in _items(match) if bare_key(name) == "unit"
+                )
+
+
+def _items(data: Any) -> list[tuple[str, Any]]:
+    return list(data.items()) if isinstance(data, dict) else []

@@ -1,0 +1,96 @@
+"""What kubectl shows of our work: a label and a condition on batch pods, and one on the node."""
+
+from typing import NamedTuple
+
+from k3sprio.kube.client import STRATEGIC_PATCH, Api, ApiError
+from k3sprio.kube.membership import membership
+from k3sprio.kube.nodes import NodeView, parse_node
+from k3sprio.kube.pods import parse_pod, pod_path
+from k3sprio.kube.timestamps import time_text
+from k3sprio.model import names
+from k3sprio.model.workloads import Json, Workload
+
+RUNNING = "running"
+_GONE = (404, 409, 422)  # the pod, or the pod with that UID
+
+
+class PodState(NamedTuple):
+    state: str
+    reason: str
+    sentence: str
+    place: str = ""  # a sentence on its place in the queue
+
+    @property
+    def message(self) -> str:
+        return f"{self.sentence}. {self.place}".strip()
+
+
+def shows(pod: Workload, wanted: PodState | None) -> bool:
+    """The figures in a sentence waver, and are not worth a write."""
+    label = pod.labels.get(names.STATE_LABEL)
+    if wanted is None or pod.restrained is None:
+        return wanted is None and label is None and pod.restrained is None
+    reason, message = pod.restrained
+    return (label, reason) == (wanted.state, wanted.reason) and message.endswith(wanted.place)
+
+
+def write_pod_state(api: Api, pod: Workload, wanted: PodState | None, now_at: float) -> None:
+    """One write does both, since the status subresource takes labels too. None removes them."""
+    condition: Json = {"type": names.RESTRAINED_CONDITION, "$patch": "delete"}
+    if wanted:
+        condition = {
+            "type": names.RESTRAINED_CONDITION,
+            "status": str(wanted.state != RUNNING),
+            "reason": wanted.reason,
+            "message": wanted.message,
+        }
+        if not pod.restrained or pod.labels.get(names.STATE_LABEL) != wanted.state:
+            condition["lastTransitionTime"] = time_text(now_at)
+    patch = {
+        "metadata": {"uid": pod.uid, "labels": {names.STATE_LABEL: wanted and wanted.state}},
+        "status": {"conditions": [condition]},
+    }
+    try:
+        api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
+    except ApiError as error:
+        if error.status not in _GONE:
+            raise
+
+
+def write_node_state(api: Api, node: NodeView, message: str | None, now_at: float) -> None:
+    """With no message, the service has stopped. True is the bad value, as for other conditions."""
+    status, before = str(message is None), node.conditions.get(names.UNAVAILABLE_CONDITION)
+    condition = {
+        "status": status,
+        "reason": "stopped" if message is None else RUNNING,
+        "message": message or "k3sprio is not running, so nothing is paused or throttled.",
+        "lastHeartbeatTime": time_text(now_at),
+    }
+    if not before or before.status != status:
+        condition["lastTransitionTime"] = time_text(now_at)
+    _patch_node(api, node, condition)
+
+
+def remove_node_state(api: Api, node: NodeView) -> None:
+    if names.UNAVAILABLE_CONDITION in node.conditions:
+        _patch_node(api, node, {"$patch": "delete"})
+
+
+def _patch_node(api: Api, node: NodeView, condition: Json) -> None:
+    patch = {"status": {"conditions": [{"type": names.UNAVAILABLE_CONDITION, **condition}]}}
+    api.request("PATCH", f"{node.path}/status", patch, content_type=STRATEGIC_PATCH)
+
+
+def clear_states(api: Api, now_at: float, node_name: str | None = None) -> None:
+    """For when the service is away, so that nothing says that it is at work."""
+    cluster = membership([parse_node(node) for node in api.items("/api/v1/nodes")], node_name)
+    if not (node := cluster.ours):
+        return
+    shown = node.conditions.get(names.UNAVAILABLE_CONDITION)
+    if shown and shown.status != "True":
+        write_node_state(api, node, None, now_at)
+    labelled = map(parse_pod, api.items("/api/v1/pods", {"labelSelector": names.STATE_LABEL}))
+    # The paused go first, in case time runs out.
+    for pod in sorted(labelled, key=lambda each: each.labels.get(names.STATE_LABEL) != "paused"):
+        if not shows(pod, None) and (not cluster.peers or pod.node_name in ("", node.name)):
+            write_pod_state(api, pod, None, now_at)

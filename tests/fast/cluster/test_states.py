@@ -1,0 +1,81 @@
+"""What is written for kubectl to show, and how often."""
+
+from dataclasses import replace
+
+from k3sprio.model.snapshots import Override
+from k3sprio.model.workloads import Phase
+from k3sprio.node.showing import PodPacer, node_is_due
+from tests.fast.builders import QUEUED, amounts, batch, in_phase, pod
+from tests.fast.policy.rig import Rig
+
+
+class Cluster:
+    """Each write shows on the pod by the next plan."""
+
+    def __init__(self, *workloads):
+        self.rig, self.pacer, self.writes = Rig(*workloads), PodPacer(), []
+
+    def run(self, seconds):
+        rig = self.rig
+        for _ in range(seconds):
+            self.pacer.follow(rig.wait().plan, rig.now_s)
+            while write := self.pacer.take(rig.now_s):
+                self.writes.append(write)
+                each, state = write
+                labels = {k: v for k, v in each.labels.items() if k != "k3sprio.io/state"}
+                labels |= {"k3sprio.io/state": state.state} if state else {}
+                shown = state and (state.reason, state.message)
+                rig.workloads[each.uid] = replace(each, labels=labels, restrained=shown)
+        return self
+
+    def shown(self, uid):
+        return self.rig.workloads[uid].labels.get("k3sprio.io/state")
+
+
+def test_each_batch_pod_is_written_once_although_the_figures_waver():
+    cluster = Cluster(
+        batch("job", memory="5Gi"), batch("next", memory="5Gi", **QUEUED), pod("web")
+    ).run(3)
+    cluster.rig.add(pod("web", memory="1Gi"))
+    assert [(w.pod.uid, w.state.state) for w in cluster.run(100).writes] == [
+        ("job", "running"),
+        ("next", "queued"),
+    ]
+    assert cluster.writes[1].state.message.endswith("7.6Gi. It is number 1 in the queue.")
+
+
+def test_a_pod_that_has_finished_or_is_no_longer_batch_shows_nothing():
+    cluster = Cluster(batch("done"), batch("relabelled")).run(3)
+    done, relabelled = cluster.rig.workloads.values()
+    labels = relabelled.labels | {"k3sprio.io/role": "normal"}
+    cluster.rig.add(in_phase(done, Phase.FINISHED), replace(relabelled, labels=labels))
+    assert [each.state for each in cluster.run(100).writes[2:]] == [None, None]
+
+
+def test_a_pod_that_flaps_costs_two_writes_a_minute_and_ends_up_right():
+    cluster = Cluster(batch("job"))
+    for number in range(721):
+        cluster.rig.seen["holds"] = {} if number % 2 else {"job": Override(True, "root")}
+        cluster.run(5)
+    assert 100 < len(cluster.writes) <= 10 + 2 * 60
+    assert cluster.run(30).shown("job") == "paused"
+
+
+def test_a_long_queue_costs_a_few_writes_for_each_pod():
+    cluster = Cluster(*(batch(f"job-{n:02}", memory="5Gi", **QUEUED) for n in range(60)))
+    while cluster.run(3).rig.workloads:
+        cluster.rig.now_s += 300
+        cluster.rig.remove(min(cluster.rig.workloads))
+    assert len(cluster.writes) < 15 * 60
+    places = [w.state.place for w in cluster.writes if w.pod.uid == "job-59"]
+    assert places[:4] == [
+        *(f"At least {n} pods are ahead of it." for n in (50, 20, 10)),
+        "It is number 10 in the queue.",
+    ]
+
+
+def test_the_node_is_written_when_the_pool_has_moved_or_for_a_heartbeat():
+    pool = Rig().plan.pool
+    near, far = pool.size - amounts("300m"), pool.size - amounts("400m")
+    assert [node_is_due(pool, near, age_s) for age_s in (299, 300)] == [False, True]
+    assert [node_is_due(pool, far, age_s) for age_s in (29, 30)] == [False, True]
