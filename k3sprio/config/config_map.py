@@ -60,10 +60,9 @@ def host_only(document: Document) -> Iterator[Fault]:
 def _units(rules: list[Any]) -> Iterator[Place]:
     for index, rule in enumerate(rules):
         for key, match in _items(rule):
-            if bare_key(key) == "match":
-                yield from (
-                    (index, key, name) for name, _ in _items(match) if bare_key(name) == "unit"
-                )
+            for name, units in _items(match) if bare_key(key) == "match" else ():
+                if bare_key(name) == "unit" and units:
+                    yield index, key, name
 
 
 def _items(data: Any) -> list[tuple[str, Any]]:

@@ -81,6 +81,8 @@ def _validated(documents: list[Document], file: str, *, in_cluster: bool) -> Con
         return Config()
     if kind := foreign_kind(documents[0].data):
         fix = "Name k3sprio's config.yaml. `health check` takes monitors, and `plan` manifests."
+        if documents[0].data.get("kind") == "ConfigMap":
+            fix = f"k3sprio's own ConfigMap has the name {names.CONFIG_MAP}. {fix}"
         raise InputError(Fault(file, f"is {kind}, not a k3sprio config", fix))
     document = documents[0]
     faults = [extra.fault((), "a second document starts", "Merge them.") for extra in documents[1:]]

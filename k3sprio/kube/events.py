@@ -1,6 +1,8 @@
 """Kubernetes events, so that `kubectl describe` shows what was done to a pod or the node."""
 
 import socket
+import threading
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +14,10 @@ from k3sprio.kube.workqueue import WorkQueue
 from k3sprio.model.events import SELF, Event, Verb
 from k3sprio.model.workloads import Json, Kind
 from k3sprio.runtime.log import WARNING_VERBS
+from k3sprio.runtime.rate_limit import RateLimit
 
 _GIVE_WAY_S = 5  # in a burst of pods, admitting them comes before telling of it
+_BURST, _EVENT_EVERY_S = 25, 60  # for each pod, so that one that flaps does not wear the datastore
 _EVENT_REASONS = {
     Verb.QUEUE: "Queued",
     Verb.ADMIT: "Admitted",
@@ -72,17 +76,25 @@ class EventRecorder:
     def __init__(self, api: Api) -> None:
         self._post = partial(post_event, api)
         self._queue = self.errands = WorkQueue("events", _GIVE_WAY_S)  # as earlier releases name it
+        self._limit, self._lock = RateLimit(_BURST, _EVENT_EVERY_S), threading.Lock()
 
     def record(self, entries: Sequence[Event]) -> None:
         """Takes those that are about a pod."""
         for event in entries:
             pod, reason = event.subject, _EVENT_REASONS.get(event.verb)
-            if pod and pod.kind is Kind.POD and reason:
+            if pod and pod.kind is Kind.POD and reason and self._may_post(pod.uid, event.verb):
                 involved = {"apiVersion": "v1", "kind": "Pod", "uid": pod.uid}
                 involved |= {"namespace": pod.namespace, "name": pod.name}
                 message, warning = f"[{event.reason}] {event.message}", event.verb in WARNING_VERBS
                 post = partial(self._post, involved, reason, message, event.at, warning=warning)
                 self._queue.add(event, post)
+
+    def _may_post(self, uid: str, verb: Verb) -> bool:
+        with self._lock:
+            if (now_s := time.monotonic()) < self._limit.allowed_from_s(uid):
+                return verb in WARNING_VERBS
+            self._limit.spend(uid, now_s)
+        return True
 
     def record_on_node(self, node_name: str, event: NodeEvent, at: float) -> None:
         # `kubectl describe node` looks for events whose UID is the node's name.

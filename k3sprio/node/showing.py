@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from k3sprio.engine.describe import STATES
 from k3sprio.kube.states import RUNNING, PodState, shows
-from k3sprio.model.plans import NEVER_S, Decision, Plan, Pool
+from k3sprio.model.plans import Decision, Plan, Pool
 from k3sprio.model.workloads import Kind, Phase, Resource, Resources, Role, Workload
 from k3sprio.policy.pool import amount_text
+from k3sprio.runtime.rate_limit import RateLimit
 
 _EXACT_PLACES = 10  # or each admission would cost a write for every pod in the queue
 _ROUND_PLACES = (10, 20, 50, 100, 200, 500, 1000)
@@ -42,7 +43,7 @@ class PodPacer:
     """A pod that flaps gets a burst of writes, and then one now and again."""
 
     _stale_s: dict[str, float] = field(default_factory=dict)  # since when; by UID
-    _paid_s: dict[str, float] = field(default_factory=dict)  # when its writes are all paid for
+    _limit: RateLimit = field(default_factory=lambda: RateLimit(_BURST, _WRITE_EVERY_S))
     _writes: Mapping[str, Write] = field(default_factory=dict)
 
     def follow(self, plan: Plan, now_s: float) -> None:
@@ -50,23 +51,21 @@ class PodPacer:
         wanted = (Write(each.workload, pod_state(each)) for each in pods)
         self._writes = {each.pod.uid: each for each in wanted if not shows(*each)}
         self._stale_s = {uid: self._stale_s.get(uid, now_s) for uid in self._writes}
-        self._paid_s = {uid: paid_s for uid, paid_s in self._paid_s.items() if paid_s > now_s}
 
     def take(self, now_s: float) -> Write | None:
         """The next that is due. A long queue does not hold up the pods that run."""
         due = [self._writes[uid] for uid in self._stale_s if self._due_s(uid) <= now_s]
         if not (write := min(due, key=lambda each: each.pod.gated, default=None)):
             return None
-        del self._stale_s[uid := write.pod.uid]
-        self._paid_s[uid] = max(now_s, self._paid_s.get(uid, now_s)) + _WRITE_EVERY_S
+        del self._stale_s[write.pod.uid]
+        self._limit.spend(write.pod.uid, now_s)
         return write
 
     def next_due_s(self) -> float | None:
         return min(map(self._due_s, self._stale_s), default=None)
 
     def _due_s(self, uid: str) -> float:
-        affordable_s = self._paid_s.get(uid, NEVER_S) - (_BURST - 1) * _WRITE_EVERY_S
-        return max(self._stale_s[uid] + _SETTLE_S, affordable_s)
+        return max(self._stale_s[uid] + _SETTLE_S, self._limit.allowed_from_s(uid))
 
 
 def _is_there(pod: Workload) -> bool:

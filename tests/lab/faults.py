@@ -194,6 +194,38 @@ def second_node_joins(stage):
     stage.alone = True
 
 
+@fault(4)
+def service_killed_under_a_reservation(stage):
+    service = stage.lab.service
+    service.report("reserve 100Mi")
+    _end_service(stage, "KILL")
+    wait_for(lambda: service.status()["reservations"], REACTION_S, "it to be remembered")
+    service.report("reserve --cancel")
+    yield
+
+
+@fault(8)
+def config_map_faulty(stage):
+    lab, data = stage.lab, {"config.yaml": "batch: [\nhealth: {"}
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "k3sprio"}}
+    lab.api.create(manifest | {"data": data}, "kube-system")
+    wait_for(lambda: "old settings" in str(lab.service.status()["notices"]), REACTION_S, "a notice")
+    yield
+    lab.api.delete("/api/v1/namespaces/kube-system/configmaps/k3sprio")
+
+
+@fault(2)
+def loan_taken_back(stage):
+    if not stage.urgent:
+        stage.move_on()
+    urgent, explain = stage.urgent.wait_loaded(), stage.lab.service.explain
+    # What an earlier burst took is not lent again for a while.
+    wait_for(lambda: explain(stage.large)["uncharged"]["memory_bytes"], REACTION_S, "it to settle")
+    before = urgent.ask("/burst/580")["bursts"]
+    wait_for(lambda: urgent.ask(timeout_s=60)["bursts"] > before, 120, "its whole request")
+    yield
+
+
 @fault(1)
 def power_cut(stage):
     stage.lab.power_cut()

@@ -1,6 +1,6 @@
 """Faults at random points of an episode. After each, the four promises must hold.
 
-K3SPRIO_FAULTS says how many; the first seventeen are one of each kind. K3SPRIO_FAULT_SEED shuffles.
+K3SPRIO_FAULTS says how many; the first twenty are one of each kind. K3SPRIO_FAULT_SEED shuffles.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from tests.lab.faults import DECK, STATE
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.lab import SWAP_FILE
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import MOST_OF_THE_NODE, REACTION_S, THROTTLE
+from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, THROTTLE, is_free
 
 SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
 KINDS = list(dict.fromkeys(DECK))
@@ -34,7 +34,7 @@ def deal():
 
 
 class Stage:
-    """Two batch pods that must outlive everything, and priority pods that come and go."""
+    """Three batch pods that must outlive everything, and priority pods that come and go."""
 
     def __init__(self, lab):
         self.lab, self.ns, self.random = lab, lab.namespace(), random.Random(SEED)
@@ -43,12 +43,15 @@ class Stage:
         probe = {"httpGet": {"port": pods.PORT}}
         large = worker(mib=WORKING_SET_MIB, requests=MOST_OF_THE_NODE, livenessProbe=probe)
         small = worker(requests=resources("50m", "16Mi"))
-        self.paused = self.ns.submit(pods.batch("paused", large))
+        self.large = self.ns.submit(pods.batch("large", large))
+        self.paused = self.ns.submit(pods.batch("paused", small, annotations=PAUSE))
         self.throttled = self.ns.submit(pods.batch("throttled", small, annotations=THROTTLE))
         self._remember()
 
     def _remember(self):
-        self.identities = {p: p.wait_loaded().identity() for p in (self.paused, self.throttled)}
+        self.identities = {
+            p: p.wait_loaded().identity() for p in (self.large, self.paused, self.throttled)
+        }
         self.service_pid, self.oom_kills = self.lab.service.pid(), self.lab.oom_kills()
 
     def after_boot(self):
@@ -85,11 +88,13 @@ class Stage:
             assert self.urgent.cgroup("../memory.swap.current") == "0"
             wait_for(self.paused.is_frozen, REACTION_S, "the pause")
             wait_for(self.throttled.cpu_cap, REACTION_S, "the throttle")
+            # It is paused at first, and then borrows what the idle priority pod leaves.
+            wait_for(lambda: not is_free(self.large), REACTION_S, "the large pod to give way")
         else:
             wait_for(lambda: not self.restraints(), REACTION_S, "every restraint to end")
 
         wait_for(lambda: not self._unrecorded(), REACTION_S, "all that is in force to be on record")
-        wait_for(lambda: self.paused.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
+        wait_for(lambda: self.large.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
         self.assert_pods_can_be_created()
         if self.alone:
             lab.service.wait_for_webhook()

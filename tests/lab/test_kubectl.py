@@ -110,7 +110,7 @@ def test_the_page_of_the_manual(lab, ns, user, admin):
         "the setting",
     )
     events = admin(fault)
-    assert re.search(r"InvalidConfig .*k3sprio:7: batch.max-pause: .*unit", events), events
+    assert re.search(r"InvalidConfig .*k3sprio:7: batch.max-pause: .*like 30s", events), events
     assert "Applied" in events
     assert lab.service.explain(inside)["settings"]["max-pause"] == "20m"
     assert "batch.max-pause: ConfigMap" in lab.service.cli("config show --sources").stdout

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from k3sprio.kube.events import EventRecorder
+from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.snapshots import Override
-from k3sprio.model.workloads import Phase
+from k3sprio.model.workloads import Phase, Role
 from k3sprio.node.showing import PodPacer, node_is_due
 from tests.fast.builders import QUEUED, amounts, batch, in_phase, pod
 from tests.fast.policy.rig import Rig
@@ -79,3 +81,12 @@ def test_the_node_is_written_when_the_pool_has_moved_or_for_a_heartbeat():
     near, far = pool.size - amounts("300m"), pool.size - amounts("400m")
     assert [node_is_due(pool, near, age_s) for age_s in (299, 300)] == [False, True]
     assert [node_is_due(pool, far, age_s) for age_s in (29, 30)] == [False, True]
+
+
+def test_a_pod_that_flaps_gets_a_burst_of_events_and_then_only_its_warnings(server, api):
+    recorder, subject = EventRecorder(api), Subject.of(batch("job"), Role.BATCH)
+    verbs = [*[Verb.THROTTLE, Verb.RESUME] * 50, Verb.WARN]
+    recorder.record([Event(at, verb, "why", "", subject) for at, verb in enumerate(verbs)])
+    recorder.flush(60)
+    reasons = [each.body["reason"] for each in server.writes()]
+    assert (len(reasons), reasons[-1]) == (26, "AtRisk")

@@ -46,6 +46,7 @@ def test_check_takes_the_manifest_and_gives_the_lines_of_that_file(k3sprio, endi
     ("old", "new", "fix"),
     [
         ("name: k3sprio", "name: k3sprio-config", "Write k3sprio."),
+        ("name: k3sprio", "name: site", "has the name k3sprio"),
         ("kube-system", "default", "Write kube-system."),
         ("config.yaml:", "config.yml:", "there is no key config.yaml"),
         (": |", ":", "with the bar"),

@@ -40,6 +40,7 @@ class ListedBox:
                 node_name="box",
                 containers=(Container("main", "abc", running=True, started=True),),
                 ledger=Resources(500, 256 * MIB),
+                requests=Resources() if role == "batch" else Resources(500, 256 * MIB),
             )
         )
 

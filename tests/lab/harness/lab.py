@@ -215,15 +215,17 @@ class Lab:
         plain_name = re.sub(r"[^\w.-]+", "_", name)
         folder = HOME / "logs" / f"{time.strftime('%m%d-%H%M%S')}-{plain_name}"
         folder.mkdir(parents=True, exist_ok=True)
-        journal = f"journalctl --no-pager -o short-precise {service.since_clean()} | tail -3000"
+        journal = (
+            f"journalctl --no-pager -o short-precise {service.since_clean()} %s | tail -n 3000"
+        )
         files = "cgroup.freeze,cpu.max,cpu.weight,memory.current,memory.swap.{current,max}"
 
         def on_box(command):
             return lambda: guest.attempt(f"({command}) 2>&1", timeout_s=30).stdout
 
         sources = {
-            "k3sprio.log": on_box(f"{journal} -u k3sprio"),
-            "journal.log": on_box(journal),
+            "k3sprio.log": on_box(journal % "-u k3sprio"),
+            "journal.log": on_box(journal % ""),
             "dmesg.log": on_box("dmesg"),
             "box.txt": on_box(
                 "free -m; swapon; grep . /proc/pressure/*; ps axo pid,stat,rss,time,args"
