@@ -31,7 +31,8 @@ class Backfill:
 
     def consider(self, case: Case) -> Why | None:
         """Why it is admitted after all, if it is."""
-        if self._fits(case) and self._first_is_blocked and self._held_are_blocked:
+        is_open = self._first_is_blocked and self._fits(case) and self._held_are_blocked
+        if is_open and self._leaves_swap_for_the_first(case):
             ahead = [self._first] if self._first else self._held
             return Why(Reason.BACKFILL, titles(ahead))
         if self._first:
@@ -47,13 +48,15 @@ class Backfill:
 
     def _fits(self, case: Case) -> bool:
         """Work that never ends would never give the room back."""
+        inside = self._inside
+        return (
+            not case.workload.endless
+            and self._pool_has_room(inside.charged - self._left_out + case.charge)
+            and not inside.stops(case)
+        )
+
+    def _leaves_swap_for_the_first(self, case: Case) -> bool:
         inside, first = self._inside, self._first
-        if case.workload.endless or not self._pool_has_room(
-            inside.charged - self._left_out + case.charge
-        ):
-            return False
-        if inside.stops_all(case) or inside.lacks_swap(case, inside.swap_need_bytes):
-            return False
         if not first:
             return True
         overtakers = [*_overtakers(first, inside.cases), case]
@@ -94,7 +97,7 @@ class Backfill:
         return (
             lasted(case.track.held_s, now_s, case.treatment.max_pause_s)
             and lasted(latest_s, now_s, self._scene.config.batch.turn_s)
-            and not (inside.stops_all(case) or inside.lacks_swap(case, inside.swap_need_bytes))
+            and not inside.stops(case)
         )
 
 

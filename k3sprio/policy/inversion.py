@@ -24,9 +24,11 @@ _LOADING_BYTES_PER_S = 16 * MIB
 def decide_early_turns(
     scene: Scene, verdicts: Verdicts, elapsed_s: float, *, stalled: bool, may_write: bool
 ) -> tuple[Verdicts, Mapping[Case, EarlyTurn]]:
-    idle, now_s = scene.idle_claims, scene.now_s
+    unclaimed = (case for case in scene.cases if case.why.reason is Reason.IDLE)
+    idle, now_s = [*scene.idle_claims, *unclaimed], scene.now_s
+    stalls = stalled and len(scene.idle_claims) < len(scene.claims)
     loading = any(case.usage.growth_bytes_per_s >= _LOADING_BYTES_PER_S for case in scene.claims)
-    needs_quiet = scene.urgent_starts or loading or (stalled and len(idle) < len(scene.claims))
+    needs_quiet = scene.urgent_starts or loading or stalls
     decided, turns = dict(verdicts), {}
     for case, (action, why) in verdicts.items():
         costly = _swaps(case) or (bool(idle) and not any(each.treatment.lend for each in idle))

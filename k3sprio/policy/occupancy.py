@@ -86,8 +86,12 @@ class Occupancy:
                 return Why(Reason.NO_ROOM, detail)
         return None
 
+    def stops(self, case: Case) -> Why | None:
+        """What keeps it out, however large the pool is."""
+        return self.stops_all(case) or self.lacks_swap(case, self.swap_need_bytes)
+
     def verdict(self, case: Case) -> tuple[Action, Why]:
-        if why := self.stops_all(case) or self.lacks_swap(case, self.swap_need_bytes):
+        if why := self.stops(case):
             return Action.QUEUE, why
         if not (why := self.lacks_room(case)):
             return Action.NONE, Why(Reason.ROOM)

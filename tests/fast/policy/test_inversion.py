@@ -80,6 +80,13 @@ def test_one_idle_priority_pod_is_enough_unless_another_is_loading():
     assert rig.wait().verdict("holder") == EARLY
 
 
+def test_a_server_that_claims_the_node_only_while_it_is_busy_may_be_waiting_too():
+    rig = blocked(urgent={"annotations": {"active-when": "busy"}})
+    rig.usage["other"] = using(1, "500Mi")
+    rig.add(batch("other", memory="500Mi", priority=1)).wait(60)
+    assert (rig.verdict("urgent"), rig.verdict("holder")) == ("none idle", EARLY)
+
+
 def test_priority_work_may_be_blocked_while_it_starts():
     waits = priority("urgent", containers=(Container("main", running=True, started=False),))
     usage = {"urgent": using(0, "5Mi"), "server": using(4, "5Mi")}
