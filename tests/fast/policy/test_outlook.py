@@ -5,6 +5,7 @@ import pytest
 from k3sprio.engine.describe import describe
 from k3sprio.model.snapshots import Override
 from k3sprio.render.status import explain_lines, outlook_text, status_lines
+from k3sprio.tui.workloads import note
 from tests.fast.builders import QUEUED, batch, node, priority, using
 from tests.fast.policy.rig import Rig
 from tests.fast.policy.worlds import HOUR_S, beside_a_camera
@@ -20,6 +21,7 @@ def test_a_paused_pod_runs_when_it_was_said_to():
     assert "other work to end or to use less memory, or else runs in 7m" in "".join(
         explain_lines(job)
     )
+    assert note(job).startswith("Runs in 7m, or sooner. The batch pool is short of memory")
     assert rig.seconds_until("job", "throttle turn") == job["next_run_s"]
 
 
