@@ -32,6 +32,7 @@ from k3sprio.model.workloads import (
     ProbeType,
     Resource,
     Resources,
+    Shown,
     Workload,
 )
 
@@ -64,7 +65,10 @@ def parse_pod(pod: Json) -> Workload:
     gates = {gate["name"] for gate in spec.get("schedulingGates") or ()}
     tmpfs_limits = list(_tmpfs_limits(spec))
     mirror_of = annotations.get("kubernetes.io/config.mirror")
-    shown = condition(status, names.RESTRAINED_CONDITION)
+    restrained = condition(status, names.RESTRAINED_CONDITION)
+    state_label = labels.pop(
+        names.STATE_LABEL, ""
+    )  # a rule that matched it would go round in circles
     return Workload(
         uid=uid,
         name=name,
@@ -99,7 +103,7 @@ def parse_pod(pod: Json) -> Workload:
         tmpfs_bytes=sum(tmpfs_limits),
         unsized_tmpfs=0 in tmpfs_limits,
         mistaken_keys=mistaken_keys(labels, annotations),
-        restrained=(shown.get("reason", ""), shown.get("message", "")) if shown else None,
+        shown=Shown(state_label, restrained.get("reason", ""), restrained.get("message", "")),
     )
 
 

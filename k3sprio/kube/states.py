@@ -8,7 +8,7 @@ from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod, pod_path
 from k3sprio.kube.timestamps import time_text
 from k3sprio.model import names
-from k3sprio.model.workloads import Json, Workload
+from k3sprio.model.workloads import Json, Shown, Workload
 
 RUNNING = "running"
 _GONE = (404, 409, 422)  # the pod, or the pod with that UID
@@ -27,11 +27,11 @@ class PodState(NamedTuple):
 
 def shows(pod: Workload, wanted: PodState | None) -> bool:
     """The figures in a sentence waver, and are not worth a write."""
-    label = pod.labels.get(names.STATE_LABEL)
-    if wanted is None or pod.restrained is None:
-        return wanted is None and label is None and pod.restrained is None
-    reason, message = pod.restrained
-    return (label, reason) == (wanted.state, wanted.reason) and message.endswith(wanted.place)
+    shown = pod.shown
+    if wanted is None:
+        return shown == Shown()
+    is_same = (shown.state, shown.reason) == (wanted.state, wanted.reason)
+    return is_same and shown.message.endswith(wanted.place)
 
 
 def write_pod_state(api: Api, pod: Workload, wanted: PodState | None, now_at: float) -> None:
@@ -44,7 +44,7 @@ def write_pod_state(api: Api, pod: Workload, wanted: PodState | None, now_at: fl
             "reason": wanted.reason,
             "message": wanted.message,
         }
-        if not pod.restrained or pod.labels.get(names.STATE_LABEL) != wanted.state:
+        if pod.shown.state != wanted.state:
             condition["lastTransitionTime"] = time_text(now_at)
     patch = {
         "metadata": {"uid": pod.uid, "labels": {names.STATE_LABEL: wanted and wanted.state}},
@@ -91,6 +91,6 @@ def clear_states(api: Api, now_at: float, node_name: str | None = None) -> None:
         write_node_state(api, node, None, now_at)
     labelled = map(parse_pod, api.items("/api/v1/pods", {"labelSelector": names.STATE_LABEL}))
     # The paused go first, in case time runs out.
-    for pod in sorted(labelled, key=lambda each: each.labels.get(names.STATE_LABEL) != "paused"):
+    for pod in sorted(labelled, key=lambda each: each.shown.state != "paused"):
         if not shows(pod, None) and (not cluster.peers or pod.node_name in ("", node.name)):
             write_pod_state(api, pod, None, now_at)

@@ -159,6 +159,15 @@ class Metadata:
 
 
 @dataclass(frozen=True, slots=True)
+class Shown:
+    """Our state label on a pod, and the reason and message of our condition."""
+
+    state: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Ending:
     """How a workload ended, or why it is being deleted."""
 
@@ -212,7 +221,8 @@ class Workload:
         str, ...
     ] = ()  # a sentence on each label or annotation that is nearly ours
     inherited: tuple[Metadata, ...] = ()  # from its owners, the nearest first, and its namespace
-    restrained: tuple[str, str] | None = None  # the reason and message of our condition on it
+    # Not compared, so that the echo of our own write wakes nobody.
+    shown: Shown = field(default=Shown(), compare=False)
 
     @property
     def title(self) -> str:

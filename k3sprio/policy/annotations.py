@@ -62,6 +62,8 @@ RULE_SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
 
 def read_annotations(workload: Workload, ignored: list[str]) -> tuple[dict[str, Any], Pause | None]:
     """The nearest of each setting. Of pauses it is the longest, so a pod cannot undo its Job's."""
+    if not (workload.annotations or workload.mistaken_keys or workload.inherited):
+        return {}, None
     settings: dict[str, Any] = {}
     pauses: list[Pause] = []
     own = Metadata(_POD, None, workload.annotations, workload.mistaken_keys)

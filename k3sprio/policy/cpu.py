@@ -70,8 +70,10 @@ def _percent_of_node(scene: Scene, percent: int) -> int:
 
 
 def _waits_for_cpu(scene: Scene) -> bool:
+    """Pods that start in a stream wait for each other's runtimes, whatever batch work does."""
     threshold = scene.config.priority.stall_percent
-    return any((case.usage.cpu_stall_percent or 0) >= threshold for case in scene.claims)
+    claims = (case for case in scene.claims if not (scene.frequent_starts and case.is_starting))
+    return any((case.usage.cpu_stall_percent or 0) >= threshold for case in claims)
 
 
 def _waits_for_memory(scene: Scene) -> bool:
@@ -100,6 +102,9 @@ def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget
         c.usage.cpu_millis for c, r in restraints.items() if r.action is not Action.NONE
     )
     others_millis = max(0, scene.node.used.cpu_millis - restrained_millis)
+    if scene.claims and scene.is_calm and not usage_trigger.enabled:
+        # The rest has more weight than batch work, and a cap would follow each of its bursts.
+        others_millis = sum(case.usage.cpu_millis for case in scene.claims)
     spare_millis = max(0, _percent_of_node(scene, percent) - others_millis)
 
     before = budget.cpu_millis

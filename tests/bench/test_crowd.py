@@ -105,7 +105,14 @@ def test_how_soon_twenty_batch_pods_are_frozen(lab, ns, idle_starts_s, crowd):
 def at_rest(lab, crowd):
     pretend_to_run(lab, ALL_PODS - BATCH_PODS)
     pid = lab.service.pid()
-    rest(lab, SETTLE_S)
+
+    def all_run():
+        """Making those pods took the system's CPU, and so shrank the pool for a while."""
+        rest(lab, 1)
+        return all(pod["action"] == "none" for pod in lab.service.status()["pods"])
+
+    wait_for(all_run, 180, "every pod to run freely")
+    rest(lab, 2 * SETTLE_S)  # for the last state labels
 
     def counters():
         writes = re.findall(

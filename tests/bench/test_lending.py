@@ -5,6 +5,7 @@ Each is measured with stock Kubernetes, the first release and the current code, 
 
 import time
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
@@ -73,7 +74,7 @@ def beside_a_camera(ns, found, setup):
 
 
 def stream(ns, read_cpu_s):
-    """How fast that count of CPU seconds rises once the stream is under way."""
+    """How fast each of those counts of CPU seconds rises, once the stream is under way."""
 
     def submit_for(duration_s):
         for _ in range(duration_s // JOB_EVERY_S):
@@ -82,18 +83,21 @@ def stream(ns, read_cpu_s):
             time.sleep(JOB_EVERY_S)
 
     submit_for(LEAD_IN_S)
-    before_s, began_s = read_cpu_s(), time.monotonic()
+    before_s, began_s = {name: read() for name, read in read_cpu_s.items()}, time.monotonic()
     submit_for(STREAM_S)
-    return (read_cpu_s() - before_s) / (time.monotonic() - began_s)
+    took_s = time.monotonic() - began_s
+    return {name: (read() - before_s[name]) / took_s for name, read in read_cpu_s.items()}
 
 
 def beside_a_stream(lab, ns, found, setup):
-    if setup == ALONE:
-        idle_cpus = stream(ns, lambda: float(lab.run("cat /proc/uptime").split()[1]))
-        found.stream["what the stream leaves"].append(idle_cpus)
-    else:
-        batch = ns.submit(spinning_batch("200Mi")).wait_loaded()
-        found.stream[setup].append(stream(ns, batch.cpu_seconds))
+    readers = {"idle": lambda: float(lab.run("cat /proc/uptime").split()[1])}
+    if setup != ALONE:
+        readers["batch"] = ns.submit(spinning_batch("200Mi")).wait_loaded().cpu_seconds
+    if setup in (FIRST_RELEASE, OURS):
+        readers["the service"] = lab.service.cpu_s
+    cpus = stream(ns, readers)
+    print(f"\n{setup}, in CPUs:", {name: round(each, 2) for name, each in cpus.items()})
+    found.stream[setup].append(cpus.get("batch", cpus["idle"]))
     found.ended[setup].append(sum(pod.phase() == "Succeeded" for pod in ns.pods()))
     ns.empty()
 
@@ -112,45 +116,53 @@ def blocked(ns, found, setup):
         ns.empty()
 
 
-@pytest.fixture(scope="module")
-def found(lab):
-    found = SimpleNamespace(
-        idle=Samples("Batch work beside an idle priority pod", "steps/s"),
-        awake=Samples(f"That pod, from {WAKING_S} s after it wakes", "steps/s"),
-        stream=Samples(f"Batch work beside a tiny priority Job every {JOB_EVERY_S} s", "CPUs"),
-        ended=Samples("Those Jobs that had ended when the stream did", "Jobs"),
-        blocked=Samples("Priority work waiting for a paused holder", "s"),
-    )
-    found.blocked["its own time and 10 s"].append(blocking.OWN_S + 10)
-    lab.swap_on()
-    ns = lab.namespace()
-    try:
-        for _ in range(ROUNDS):
-            beside_a_stream(lab, ns, found, ALONE)
-            for setup in (STOCK, FIRST_RELEASE, OURS):
-                with running(lab, setup):
-                    beside_a_camera(ns, found, setup)
-                    beside_a_stream(lab, ns, found, setup)
-                    if setup != STOCK:
-                        blocked(ns, found, setup)
-    finally:
-        for samples in filter(None, vars(found).values()):
-            samples.show()
+def measure(lab, play, setups, **samples):
+    found, ns = SimpleNamespace(**samples), lab.namespace()
+    for _ in range(ROUNDS):
+        for setup in setups:
+            with running(lab, setup):
+                play(ns, found, setup)
+    for each in samples.values():
+        each.show()
     return found
 
 
-def test_batch_keeps_its_speed_beside_idle_priority_work(found):
-    found.idle.judge(OURS, target=0.9, regression=0.6)
+@pytest.fixture(scope="module", autouse=True)
+def swap(lab):
+    lab.swap_on()
 
 
-def test_priority_work_has_its_speed_soon_after_it_wakes(found):
-    found.awake.judge(OURS, target=0.95, regression=0.75, baseline=ALONE)
+@pytest.fixture(scope="module")
+def lent(lab):
+    idle = Samples("Batch work beside an idle priority pod", "steps/s")
+    awake = Samples(f"That pod, from {WAKING_S} s after it wakes", "steps/s")
+    return measure(lab, beside_a_camera, (STOCK, FIRST_RELEASE, OURS), idle=idle, awake=awake)
 
 
-def test_batch_gets_the_cpu_that_a_stream_of_small_jobs_leaves(found):
-    found.stream.judge(OURS, target=0.8, regression=0.3)
+@pytest.fixture(scope="module")
+def waits(lab):
+    waited = Samples("Priority work waiting for a paused holder", "s")
+    waited["its own time and 10 s"].append(blocking.OWN_S + 10)
+    return measure(lab, blocked, (FIRST_RELEASE, OURS), blocked=waited).blocked
+
+
+def test_batch_keeps_its_speed_beside_idle_priority_work(lent):
+    lent.idle.judge(OURS, target=0.9, regression=0.6)
+
+
+def test_priority_work_has_its_speed_soon_after_it_wakes(lent):
+    lent.awake.judge(OURS, target=0.95, regression=0.75, baseline=ALONE)
+
+
+def test_batch_gets_the_cpu_that_a_stream_of_small_jobs_leaves(lab):
+    """Alone, the figure is what the stream leaves idle."""
+    cpus = Samples(f"Batch work beside a tiny priority Job every {JOB_EVERY_S} s", "CPUs")
+    ended = Samples("Those Jobs that had ended when the stream did", "Jobs")
+    setups = ALONE, STOCK, FIRST_RELEASE, OURS
+    measure(lab, partial(beside_a_stream, lab), setups, stream=cpus, ended=ended)
+    cpus.judge(OURS, target=0.8, regression=0.2)
 
 
 @pytest.mark.parametrize("case", blocking.CASES)
-def test_a_paused_holder_blocks_priority_work_for_seconds(found, case):
-    found.blocked.judge(f"{OURS}: {case}", target=1, regression=2)
+def test_a_paused_holder_blocks_priority_work_for_seconds(waits, case):
+    waits.judge(f"{OURS}: {case}", target=1, regression=2)

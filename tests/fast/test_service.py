@@ -19,6 +19,7 @@ from k3sprio.history.reader import History
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.kube.nodes import parse_node
 from k3sprio.kube.pods import parse_pod
+from k3sprio.model.workloads import Shown
 from tests.fast.cluster.manifests import namespace, node, pod, running, thing
 from tests.fast.cluster.server import FakeApi, wait_for
 from tests.fast.host import trees
@@ -187,22 +188,18 @@ def test_kubectl_sees_the_state_for_as_long_as_the_service_runs(fake):
         condition = parse_node(fake.api.objects["/api/v1/nodes/box"]).conditions.get(
             "k3sprio.io/Unavailable"
         )
-        return (
-            train.labels.get("k3sprio.io/state"),
-            train.restrained,
-            condition and condition.status,
-        )
+        return train.shown, condition and condition.status
 
     fake.start()
     paused = thing("Namespace", "default", annotations={"k3sprio.io/pause": "true"})
     fake.api.put("/api/v1/namespaces", paused)
     why = "It was paused by hand: the annotation k3sprio.io/pause on its namespace."
-    wait_for(lambda: shown() == ("paused", ("paused-by-hand", why), "False"))
+    wait_for(lambda: shown() == (Shown("paused", "paused-by-hand", why), "False"))
     assert fake.frozen()
 
     drain(fake.systemd)
     fake.process.terminate()
-    assert (fake.process.wait(60), shown()) == (0, (None, None, "True"))
+    assert (fake.process.wait(60), shown()) == (0, (Shown(), "True"))
 
 
 def test_the_config_map_is_followed_and_its_last_good_version_outlasts_a_restart(fake):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from k3sprio.kube.events import EventRecorder
 from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.snapshots import Override
-from k3sprio.model.workloads import Phase, Role
+from k3sprio.model.workloads import Phase, Role, Shown
 from k3sprio.node.showing import PodPacer, node_is_due
 from tests.fast.builders import QUEUED, amounts, batch, in_phase, pod
 from tests.fast.policy.rig import Rig
@@ -24,14 +24,12 @@ class Cluster:
             while write := self.pacer.take(rig.now_s):
                 self.writes.append(write)
                 each, state = write
-                labels = {k: v for k, v in each.labels.items() if k != "k3sprio.io/state"}
-                labels |= {"k3sprio.io/state": state.state} if state else {}
-                shown = state and (state.reason, state.message)
-                rig.workloads[each.uid] = replace(each, labels=labels, restrained=shown)
+                shown = Shown(state.state, state.reason, state.message) if state else Shown()
+                rig.workloads[each.uid] = replace(each, shown=shown)
         return self
 
     def shown(self, uid):
-        return self.rig.workloads[uid].labels.get("k3sprio.io/state")
+        return self.rig.workloads[uid].shown.state
 
 
 def test_each_batch_pod_is_written_once_although_the_figures_waver():

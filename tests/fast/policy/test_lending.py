@@ -5,7 +5,7 @@ import pytest
 from k3sprio.engine.describe import describe
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.render.status import explain_lines
-from tests.fast.builders import QUEUED, WAITING, batch, node, priority, using
+from tests.fast.builders import QUEUED, WAITING, amounts, batch, node, priority, using
 from tests.fast.policy.rig import Rig
 
 STEADY_S = 15
@@ -52,6 +52,14 @@ def test_nothing_is_lent_while_priority_work_grows():
     for second in range(1, 100):
         rig.usage["camera"] = using("200m", f"{100 + 2 * second}Mi")
         assert rig.wait().verdict("job") == "pause memory-pool"
+
+
+def test_while_it_is_idle_the_cpu_cap_does_not_follow_the_system_and_is_cut_as_it_wakes():
+    rig = lent(on=node(used=amounts(1)))
+    rig.usage["camera"] = using(0, "100Mi")
+    assert rig.wait(30)["job"].cpu_cap_millis == 3960
+    rig.usage["camera"] = using(2, "100Mi")
+    assert rig.wait()["job"].cpu_cap_millis == 960
 
 
 def test_growth_past_the_margin_takes_the_whole_loan_back():
