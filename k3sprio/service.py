@@ -24,7 +24,7 @@ from k3sprio.host.cgroup.tree import ROOT, Cgroup
 from k3sprio.host.cgroup.writer import OwnWeight
 from k3sprio.host.features import require_cgroup_v2
 from k3sprio.host.lock import require_root, take_lock
-from k3sprio.host.syscalls import lock_in_memory
+from k3sprio.host.syscalls import lock_in_memory, return_free_heap
 from k3sprio.kube.client import Api
 from k3sprio.kube.events import EventRecorder
 from k3sprio.model import names
@@ -125,6 +125,7 @@ class Service:
             self._watchdog.start()
             start_alarms(self._root, engine.nudge)
             gc.freeze()  # the imported modules stay for good, and need no more looking through
+            return_free_heap()
             lock_in_memory()
             systemd.notify("READY=1")
             engine.run()  # it releases every restraint before it returns or raises

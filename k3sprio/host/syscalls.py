@@ -66,6 +66,12 @@ def _call(number: int, *arguments: int) -> int:
     return result
 
 
+def return_free_heap() -> None:
+    """Starting up leaves some behind, and locked pages could not be given back later."""
+    if hasattr(_libc, "malloc_trim"):  # musl has none
+        _libc.malloc_trim(0)
+
+
 def lock_in_memory() -> None:
     """When memory is short, reading our code back would wait behind swap.
 

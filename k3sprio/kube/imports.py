@@ -8,6 +8,7 @@ from typing import Any
 
 _UNUSED = ("dynamic", "informer", "leaderelection", "stream", "watch")
 _OAUTH = "requests_oauthlib"  # only to renew an OIDC token, and it brings `requests` with it
+_POOL = "multiprocessing.pool"  # only for asynchronous calls
 
 
 class _StandIn(ModuleType):
@@ -21,6 +22,7 @@ def defer_unused_imports() -> None:
     for name in ("oauthlib", "oauthlib.oauth2", *(f"kubernetes.{part}" for part in _UNUSED)):
         _stand_in(name, __getattr__=partial(_load, name))
     _stand_in(_OAUTH, OAuth2Session=lambda *a, **k: _load(_OAUTH, "OAuth2Session")(*a, **k))
+    _stand_in(_POOL, ThreadPool=lambda *a, **k: _load(_POOL, "ThreadPool")(*a, **k))
 
 
 def _stand_in(name: str, **attributes: Any) -> None:
