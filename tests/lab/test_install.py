@@ -136,8 +136,17 @@ def test_uninstall_puts_everything_back(box):
     assert box.get("pod", "queued")["spec"]["schedulingGates"]
     running = box.runs_of("k3s", "containerd")
 
+    def states_shown():
+        everything = json.dumps(box.get("nodes,pods"))
+        return [
+            f'"k3sprio.io/{name}"' in everything for name in ("state", "Restrained", "Unavailable")
+        ]
+
+    wait_for(lambda: all(states_shown()), 30, "the states to be shown")
+
     report = box.report("uninstall --yes", program="k3sprio")
 
+    assert not any(states_shown())
     assert box.runs_of("k3s", "containerd") == running
     assert report["lowered_pods"] == ["default/frozen", "default/queued"]
     assert report["kept_classes"] == ["k3sprio-batch"]
