@@ -14,7 +14,9 @@ from k3sprio.files.text import decode
 from k3sprio.model import names
 from k3sprio.model.errors import Fault, InputError, quoted
 
-_ALLOWED = ("version", "rules", "windows", "priority", "batch", "pool")
+# What it may set: the sections that are merged key by key, and the lists that are joined.
+SECTIONS = {"priority", "batch", "pool"}
+LISTS = ("rules", "windows")
 _ON_THE_HOST = f"Move it to {names.CONFIG_FILE} on the node."
 
 
@@ -48,7 +50,7 @@ def settings_text(item: dict[str, Any], document: Document, place: Place = ()) -
 
 def host_only(document: Document) -> Iterator[Fault]:
     """The keys that a config file may have, and a ConfigMap may not."""
-    forbidden = set(map(bare_key, Config.known_keys())) - set(_ALLOWED)
+    forbidden = set(map(bare_key, Config.known_keys())) - {"version", *SECTIONS, *LISTS}
     for key, value in _items(document.data):
         if bare_key(key) in forbidden:
             yield document.fault((key,), "a ConfigMap cannot set this", _ON_THE_HOST)

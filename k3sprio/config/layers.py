@@ -5,14 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from k3sprio.config.config_map import LISTS, SECTIONS
 from k3sprio.config.faults import YAML_SHAPES, message_and_fix
 from k3sprio.config.settings import Config
-from k3sprio.files.documents import Place
+from k3sprio.files.documents import Place, place_text
 from k3sprio.model import names
 from k3sprio.model.errors import Fault, InputError
-
-_SECTIONS = {"priority", "batch", "pool"}
-_LISTS = ("rules", "windows")
 
 
 def layered(host: Config, cluster: Config | None) -> Config:
@@ -25,10 +23,10 @@ def layered(host: Config, cluster: Config | None) -> Config:
         detail = error.errors()[0]
         message, fix = message_and_fix(detail, YAML_SHAPES)
         message = f"together with the host's config file, {message}"
-        place = ".".join(map(str, detail["loc"]))
+        place = place_text(detail["loc"])
         raise InputError(Fault(names.CONFIG_MAP_TITLE, message, fix, place=place)) from None
-    changes = {name: getattr(merged, name) for name in _SECTIONS}
-    changes |= {name: getattr(host, name) + getattr(cluster, name) for name in _LISTS}
+    changes = {name: getattr(merged, name) for name in SECTIONS}
+    changes |= {name: getattr(host, name) + getattr(cluster, name) for name in LISTS}
     return host.model_copy(update=changes)
 
 
@@ -39,16 +37,16 @@ def sources(host: Config, cluster: Config | None, host_name: str) -> dict[Place,
         layers.append((cluster, names.CONFIG_MAP_TITLE))
     found: dict[Place, str] = {}
     for config, name in reversed(layers):
-        given = config.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={*_LISTS})
+        given = config.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={*LISTS})
         found |= dict.fromkeys(_places(given, ()), name)
-    for key in _LISTS:
+    for key in LISTS:
         items = (name for config, name in layers for _ in getattr(config, key))
         found |= {(key, index): name for index, name in enumerate(items)}
     return found
 
 
 def _given(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_SECTIONS)
+    return config.model_dump(mode="json", by_alias=True, exclude_unset=True, include=SECTIONS)
 
 
 def _over(upper: Any, lower: Any) -> Any:

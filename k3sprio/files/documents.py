@@ -44,8 +44,13 @@ class Document:
         """A fault at this place, on the line of the nearest part of it that exists."""
         parents = (tuple(place[:length]) for length in range(len(place), -1, -1))
         line = next((self.lines[parent] for parent in parents if parent in self.lines), None)
-        text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
-        return Fault(self.file, message, fix, line, text.removeprefix("."))
+        return Fault(self.file, message, fix, line, place_text(place))
+
+
+def place_text(place: Sequence[str | int]) -> str:
+    """Such as `rules[2].role`."""
+    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+    return text.removeprefix(".")
 
 
 def parse_documents(text: str, file: str, *, typed: bool = True) -> list[Document]:

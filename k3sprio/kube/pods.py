@@ -66,9 +66,8 @@ def parse_pod(pod: Json) -> Workload:
     tmpfs_limits = list(_tmpfs_limits(spec))
     mirror_of = annotations.get("kubernetes.io/config.mirror")
     restrained = condition(status, names.RESTRAINED_CONDITION)
-    state_label = labels.pop(
-        names.STATE_LABEL, ""
-    )  # a rule that matched it would go round in circles
+    # A rule that matched this label would go round in circles.
+    state_label = labels.pop(names.STATE_LABEL, "")
     return Workload(
         uid=uid,
         name=name,

@@ -30,15 +30,19 @@ def _stated_bytes(pod: Workload) -> int:
 
 def peak_bytes(pod: Workload, peaks: Mapping[str, int]) -> int:
     """A little more than its earlier runs have used; 0 if none is known."""
-    return peaks.get(owner_key(pod), 0) * _PEAK_PERCENT // 100
+    return _above_peak_bytes(owner_key(pod), peaks)
+
+
+def _above_peak_bytes(key: str, peaks: Mapping[str, int]) -> int:
+    return peaks.get(key, 0) * _PEAK_PERCENT // 100
 
 
 def expect(case: Case, peaks: Mapping[str, int], now_s: float) -> None:
     """Notes on the track of priority work what it is expected to fill, while it starts."""
     track, pod = case.track, case.workload
-    if case.why.reason is Reason.STARTING:
+    if case.is_starting:
         if not track.expected_bytes:
-            kin_bytes = peaks.get(_kin_key(pod), 0) * _PEAK_PERCENT // 100
+            kin_bytes = _above_peak_bytes(_kin_key(pod), peaks)
             track.earlier_peak_bytes = peak_bytes(pod, peaks) or kin_bytes
             known = filter(None, (_stated_bytes(pod), track.earlier_peak_bytes))
             track.expected_bytes = min(known, default=0)

@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from k3sprio.files.documents import Document, Place, parse_documents
+from k3sprio.files.documents import Place, parse_documents, place_text
 
 
 def source_of_each(sources: Mapping[Place, str]) -> dict[str, str]:
-    return {Document("").fault(place, "").place: source for place, source in sources.items()}
+    return {place_text(place): source for place, source in sources.items()}
 
 
 def annotated_yaml(settings: Any, sources: Mapping[Place, str], *, allow_unicode: bool) -> str:
