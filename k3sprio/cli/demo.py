@@ -23,7 +23,7 @@ def demo(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Watch k3sprio pause local processes for half a minute. Needs no root and no cluster."""
+    """Watch k3sprio pause local processes for under a minute. Needs no root and no cluster."""
     from k3sprio.demo.stage import open_stage
 
     with open_stage() as stage:

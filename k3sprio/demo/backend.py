@@ -33,7 +33,7 @@ class _Process:
 
 class ProcessBackend:
     def __init__(self) -> None:
-        self._processs: dict[str, _Process] = {}
+        self._processes: dict[str, _Process] = {}
         self._lock = threading.Lock()
         self._duty_cycle: threading.Thread | None = None
 
@@ -41,35 +41,36 @@ class ProcessBackend:
         phase = Phase.RUNNING if job else Phase.WAITING
         process = _Process(replace(workload, phase=phase), job, job.read() if job else None)
         with self._lock:
-            self._processs[workload.uid] = process
+            self._processes[workload.uid] = process
 
     def remove(self, uid: str) -> None:
         with self._lock:
-            del self._processs[uid]
+            del self._processes[uid]
 
     def observe(self, config: Config) -> Observation:
         with self._lock:
-            for process in self._processs.values():
+            for process in self._processes.values():
                 _measure(process)
-            processs = [replace(process) for process in self._processs.values()]
+            processes = [replace(process) for process in self._processes.values()]
         # A free worker fills the core: whatever it did not get, some other program took.
-        full = any(p.workload.working and p.cap_millis is None for p in processs)
+        free = (p.job for p in processes if p.workload.working and p.cap_millis is None)
+        full = any(job and not job.idle for job in free)
         used = Resources(
-            CAPACITY.cpu_millis if full else sum(process.usage.cpu_millis for process in processs),
-            sum(process.usage.memory_bytes for process in processs),
+            CAPACITY.cpu_millis if full else sum(process.usage.cpu_millis for process in processes),
+            sum(process.usage.memory_bytes for process in processes),
         )
-        waits = [p.waiting_percent for p in processs if p.waiting_percent is not None]
+        waits = [p.waiting_percent for p in processes if p.waiting_percent is not None]
         # The workers neither page nor do I/O, so only a CPU can keep them waiting.
-        pressure = Pressure(max(waits, default=0.0)) if len(waits) == len(processs) else None
+        pressure = Pressure(max(waits, default=0.0)) if len(waits) == len(processes) else None
         return Observation(
             Node("demo", CAPACITY, CAPACITY, used, pressure=pressure),
-            tuple(process.workload for process in processs),
-            {process.workload.uid: process.usage for process in processs},
+            tuple(process.workload for process in processes),
+            {process.workload.uid: process.usage for process in processes},
         )
 
     def enforce(self, plan: Plan, config: Config) -> None:
         with self._lock:
-            for uid, process in self._processs.items():
+            for uid, process in self._processes.items():
                 if decision := plan.decisions.get(uid):
                     caps = {Action.PAUSE: 0, Action.THROTTLE: decision.cpu_cap_millis}
                     _set_cap(process, caps.get(decision.action))
@@ -79,11 +80,11 @@ class ProcessBackend:
 
     def release(self) -> None:
         with self._lock:
-            for process in self._processs.values():
+            for process in self._processes.values():
                 _set_cap(process, None)
 
     def _throttled(self) -> list[_Process]:
-        return [process for process in self._processs.values() if process.cap_millis]
+        return [process for process in self._processes.values() if process.cap_millis]
 
     def _cycle(self) -> None:
         last_s = time.monotonic()

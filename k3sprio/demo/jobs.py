@@ -28,6 +28,7 @@ class Job:
 
     def __init__(self, name: str, numbers: range, cpu: int, directory: Path) -> None:
         self.name, self.numbers = name, numbers
+        self.idle = False
         self._cpu_s = 0.0
         self._progress_file = directory / f"{name}.progress"
         self._progress_file.touch()
@@ -87,6 +88,11 @@ class Job:
     def let_run(self, run: bool) -> None:
         if self.stopped == run:
             self._child.send_signal(signal.SIGCONT if run else signal.SIGSTOP)
+
+    def set_idle(self, idle: bool) -> None:
+        """It waits of its own accord, which is no restraint."""
+        self.idle = idle
+        self._child.send_signal(signal.SIGUSR1 if idle else signal.SIGUSR2)
 
     def answer(self) -> int | None:
         return int(self._next_line()) if self._child.wait() == 0 else None

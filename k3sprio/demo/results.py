@@ -10,7 +10,8 @@ from k3sprio.render.tables import section, table
 CALM = 0.9
 BAR_CELLS = 16
 CANNOT_SHOW = (
-    "Swap: on a node, paused work's memory moves to swap. That needs root.",
+    "Swap: on a node, batch memory is copied to swap ahead, and freed when needed.",
+    "Probes: a paused pod is not restarted for the liveness probes that it misses.",
     "The scheduler: batch pods give up their requests, so that none is preempted.",
     "Cgroups: here SIGSTOP and SIGCONT stand in for the freezer and the CPU quota.",
 )
@@ -28,6 +29,14 @@ class Speed:
     def share(self) -> float:
         """Of the CPU time that the demo's processes had. Other programs do not change it."""
         return self.cpu_percent / max(1, self.cpu_percent + self.batch_cpu_percent)
+
+
+@dataclass(frozen=True, slots=True)
+class Loan:
+    """The core while the priority work waits for input, and soon after it has woken."""
+
+    idle: Speed
+    awake: Speed
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +62,7 @@ class Results:
     batch: Sequence[BatchResult]
     history: Sequence[Row]
     duration_s: float
+    loan: Loan | None = None
 
     @property
     def failures(self) -> list[str]:
@@ -99,6 +109,7 @@ class Results:
                 "with_k3sprio": asdict(self.with_k3sprio),
                 "noisy": self.noisy,
             },
+            "loan": self.loan and asdict(self.loan),
             "batch": [asdict(job) | {"correct": job.correct} for job in self.batch],
             "history": list(self.history),
             "cannot_show": list(CANNOT_SHOW),
@@ -120,6 +131,8 @@ class Results:
             lines.append(
                 "  The speeds are rough, as this machine was busy. The CPU shares still hold."
             )
+        if self.loan:
+            lines += section("Lending: batch work's part of the core", _loan_lines(self.loan))
         answers = [_batch_line(job) for job in self.batch]
         lines += section("Batch work: primes counted, and checked with a sieve", answers)
         lines += section("What this demo cannot show", CANNOT_SHOW)
@@ -127,6 +140,13 @@ class Results:
         if self.failures:
             verdict = f"The demo failed: {'; '.join(self.failures)}."
         return "\n".join([*lines, "", verdict])
+
+
+def _loan_lines(loan: Loan) -> list[str]:
+    return [
+        f"{loan.idle.batch_cpu_percent:3}% while the urgent job waited for input",
+        f"{loan.awake.batch_cpu_percent:3}% once it had woken",
+    ]
 
 
 def _batch_line(job: BatchResult) -> str:

@@ -12,22 +12,23 @@ import psutil
 
 from k3sprio.demo.backend import CAPACITY
 from k3sprio.demo.jobs import Job
-from k3sprio.demo.results import BatchResult, Results, Speed
+from k3sprio.demo.results import BatchResult, Loan, Results, Speed
 from k3sprio.demo.stage import Stage
 from k3sprio.model.names import ROLE_LABEL
 from k3sprio.model.workloads import Kind, Resources, Role, Workload
 
-STEPS = 6
+STEPS = 8
 SAMPLE_S = 0.05
 MEASURE_S = 4.0
 STARTUP_S = 3.0
-BATCH_CPU_S = 4.0  # of each job
+LEND_S, TAKE_BACK_S = 7.0, 1.5  # for the cap to grow, and to be cut
+BATCH_CPU_S = 3.0  # of a job of size 1
 SHORTEST_PAUSE_S = 1.0  # a throttled job is never stopped for so long
 URGENT_NUMBERS = range(500_000_000, 600_000_000)
-BATCH_JOBS = {  # the first number of each, and its on-priority annotation
-    "primes-a": (700_000_000, "pause"),
-    "primes-b": (800_000_000, "pause"),
-    "primes-c": (900_000_000, "auto"),
+BATCH_JOBS = {  # the first number of each, its size, and its on-priority annotation
+    "primes-a": (700_000_000, 1, "pause"),
+    "primes-b": (800_000_000, 1, "pause"),
+    "primes-c": (900_000_000, 4, "auto"),
 }
 
 
@@ -107,13 +108,26 @@ class Story:
                 "It runs. Two batch jobs stay paused, as their annotations ask; "
                 "the third is throttled to the CPU that is left over."
             )
-            with_k3sprio = self._run_urgent(urgent)
+            job = self._start(urgent, URGENT_NUMBERS)
+            with_k3sprio = self._measure(job, MEASURE_S)
+
+            self._say("It waits for input, and lends the core that it requested to the third job.")
+            job.set_idle(True)
+            self._watch(LEND_S)
+            idle = self._measure(job, MEASURE_S / 2)
+
+            self._say("It wakes, and takes the core back.")
+            job.set_idle(False)
+            self._watch(TAKE_BACK_S)
+            awake = self._measure(job, MEASURE_S / 2)
+            self._end(urgent, job)
 
             self._say("The urgent job is done. The batch jobs go on from where they were.")
             self._watch(float("inf"), until=self._batch_has_ended)
             batch = [_result(timer) for timer in self._batch]
             history = self._stage.settled_history()
-        return Results(alone, without, with_k3sprio, batch, history, time.monotonic() - started_s)
+        took_s = time.monotonic() - started_s
+        return Results(alone, without, with_k3sprio, batch, history, took_s, Loan(idle, awake))
 
     def _say(self, text: str) -> None:
         self.scene = Scene(self.scene.step + 1, text)
@@ -125,23 +139,30 @@ class Story:
         self._stage.place(workload, job)
         return job
 
-    def _start_batch(self, size: int) -> None:
-        for name, (start, on_priority) in BATCH_JOBS.items():
+    def _end(self, workload: Workload, job: Job) -> None:
+        self._stage.remove(workload)
+        job.close()
+
+    def _start_batch(self, count: int) -> None:
+        for name, (start, size, on_priority) in BATCH_JOBS.items():
             workload = _workload(name, Role.BATCH, {"on-priority": on_priority})
-            self._batch.append(_PauseTimer(self._start(workload, range(start, start + size))))
+            job = self._start(workload, range(start, start + size * count))
+            self._batch.append(_PauseTimer(job))
 
     def _run_urgent(self, workload: Workload, until: Callable[[], bool] = lambda: False) -> Speed:
         job = self._start(workload, URGENT_NUMBERS)
+        speed = self._measure(job, MEASURE_S, until)
+        self._end(workload, job)
+        return speed
 
+    def _measure(self, job: Job, for_s: float, until: Callable[[], bool] = lambda: False) -> Speed:
         def sample() -> tuple[float, ...]:
             batch_cpu_s = sum(timer.job.cpu_s for timer in self._batch)
             return time.monotonic(), job.numbers_done, job.cpu_s, batch_cpu_s
 
         first = sample()
-        self._watch(MEASURE_S, until)
+        self._watch(for_s, until)
         elapsed_s, numbers, cpu_s, batch_s = (b - a for a, b in zip(first, sample(), strict=True))
-        self._stage.remove(workload)
-        job.close()
         return Speed(*(round(n / elapsed_s) for n in (numbers, cpu_s * 100, batch_s * 100)))
 
     def _watch(self, longest_s: float, until: Callable[[], bool] = lambda: False) -> None:

@@ -1,6 +1,8 @@
 """The demo's workload, run as a script: count the primes in a range, one number at a time.
 
 Usage: worker.py PARENT_PID CPU START STOP PROGRESS_FILE
+
+SIGUSR1 makes it wait, as a service does between requests, until SIGUSR2.
 """
 
 import ctypes
@@ -33,6 +35,8 @@ def _die_with(parent_pid: int) -> None:
 def main() -> None:
     parent_pid, cpu, start, stop = map(int, sys.argv[1:5])
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+    signal.signal(signal.SIGUSR1, lambda *_: signal.sigwait([signal.SIGUSR2]))
     _die_with(parent_pid)
     os.sched_setaffinity(0, {cpu})
     progress = os.open(sys.argv[5], os.O_WRONLY)

@@ -15,7 +15,7 @@ from k3sprio.config.settings import Config
 from k3sprio.demo import story, worker
 from k3sprio.demo.backend import ProcessBackend
 from k3sprio.demo.jobs import Job
-from k3sprio.demo.results import BatchResult, Results, Speed
+from k3sprio.demo.results import BatchResult, Loan, Results, Speed
 from k3sprio.model.plans import Action, State
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.workloads import Kind, Phase, Workload
@@ -68,6 +68,9 @@ def test_the_whole_story(tmp_path):
     assert eased[:3] + eased[-2:] == ["start", "pause", "throttle", "resume", "finish"]
     actions = [row["action"] for row in report["history"]]
     assert not {"pause", "throttle"} & set(actions[: actions.index("priority-start")])
+    idle, awake = report["loan"]["idle"], report["loan"]["awake"]
+    assert idle["numbers_per_s"] == 0 < awake["numbers_per_s"]
+    assert idle["batch_cpu_percent"] >= 2 * awake["batch_cpu_percent"]
     assert not list(tmp_path.iterdir())
 
 
@@ -87,7 +90,7 @@ def test_nothing_is_left_when_it_is_killed_while_workers_are_stopped(tmp_path, s
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as demo:
         try:
-            assert any(line.startswith("4/6") for line in demo.stdout)
+            assert any(line.startswith("4/8") for line in demo.stdout)
             children = psutil.Process(demo.pid).children()
             wait_for(lambda: list(map(state_of, children)).count(psutil.STATUS_STOPPED) == 3)
             assert list(tmp_path.iterdir())
@@ -135,11 +138,13 @@ def test_both_ways_of_counting_primes_match_the_published_count():
 
 GOOD_JOB = BatchResult("job", 0, 100, answer=25, expected=25, paused_s=3, paused_at_percent=40)
 GOOD = Results(Speed(1000, 100, 0), Speed(250, 25, 75), Speed(970, 97, 2), [GOOD_JOB], [], 25)
+GOOD = replace(GOOD, loan=Loan(Speed(0, 0, 91), Speed(970, 97, 2)))
 
 
 def test_the_text_gives_the_speeds_and_the_limits():
     text = GOOD.as_text()
     assert all(words in text for words in ("25%", "97%", "found 25: right", "Swap", "scheduler"))
+    assert "91% while the urgent job waited" in text
     assert "rough" not in text
     assert max(map(len, text.splitlines())) <= 80
     assert "rough" in replace(GOOD, alone=Speed(500, 50, 0)).as_text()
