@@ -4,6 +4,7 @@ Nothing shows who waits for whom: a SQLite writer polls, and a row lock lives in
 A turn that swaps nothing lasts for as long as priority work is idle. One that swaps is rationed.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -25,12 +26,13 @@ def decide_early_turns(
     scene: Scene, verdicts: Verdicts, elapsed_s: float, *, stalled: bool, may_write: bool
 ) -> tuple[Verdicts, Mapping[Case, EarlyTurn]]:
     unclaimed = (case for case in scene.cases if case.why.reason is Reason.IDLE)
-    idle, now_s = [*scene.idle_claims, *unclaimed], scene.now_s
-    stalls = stalled and len(scene.idle_claims) < len(scene.claims)
+    all_idle, now_s = [*scene.idle_claims, *unclaimed], scene.now_s
+    some_are_busy = len(scene.idle_claims) < len(scene.claims)
     loading = any(case.usage.growth_bytes_per_s >= _LOADING_BYTES_PER_S for case in scene.claims)
-    needs_quiet = scene.urgent_starts or loading or stalls
+    needs_quiet = scene.urgent_starts or loading or (stalled and some_are_busy)
     decided, turns = dict(verdicts), {}
     for case, (action, why) in verdicts.items():
+        idle = _idle_since_hold(all_idle, case) if some_are_busy or scene.reservations else all_idle
         costly = _swaps(case) or (bool(idle) and not any(each.treatment.lend for each in idle))
         turn = _after(case.track.early_turn, elapsed_s, now_s, costly=costly)
         # It outlasts a short waking, or a camera's bursts would pause it again and again.
@@ -50,6 +52,12 @@ def decide_early_turns(
         else:
             turns[case] = turn if turn.began_s is None else replace(turn, began_s=None)
     return decided, turns
+
+
+def _idle_since_hold(idle: Sequence[Case], case: Case) -> Sequence[Case]:
+    """Work that was idle before the hold is too weak a sign to swap beside other priority work."""
+    held_s = case.track.memory_spell.since_s if case.track.memory_hold else math.inf
+    return [each for each in idle if each.track.activity.busy_s >= held_s]
 
 
 def _swaps(case: Case) -> bool:

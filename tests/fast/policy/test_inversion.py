@@ -80,6 +80,23 @@ def test_one_idle_priority_pod_is_enough_unless_another_is_loading():
     assert rig.wait().verdict("holder") == EARLY
 
 
+@pytest.mark.parametrize("cause", ["a busy Job", "a reservation"])
+def test_a_camera_that_was_idle_anyway_brings_no_swapping_beside_other_priority_work(cause):
+    usage = {"camera": using(0, "100Mi"), "holder": using(1, "4Gi")}
+    rig = Rig(priority("camera"), batch("holder", memory="4Gi"), usage=usage).wait(30)
+    if cause == "a reservation":
+        rig.reserve("6Gi")
+    else:
+        rig.usage["urgent"] = using(2, "6Gi")
+        rig.add(priority("urgent", memory="6Gi"))
+    assert not early_seconds(rig, 100)
+    assert rig.having("pause") == {"holder"}
+
+    rig.usage["camera"] = using(1, "100Mi")
+    rig.wait().usage["camera"] = using(0, "100Mi")
+    assert rig.seconds_until("holder", EARLY) == 3
+
+
 def test_a_server_that_claims_the_node_only_while_it_is_busy_may_be_waiting_too():
     rig = blocked(urgent={"annotations": {"active-when": "busy"}})
     rig.usage["other"] = using(1, "500Mi")
