@@ -29,7 +29,7 @@ class Reason(Word):
     IDLE = "idle", "It is idle, so batch work may have what it does not use"
     UNSCHEDULABLE = "unschedulable", "It cannot be scheduled, so nothing is set aside for it"
     CANNOT_START = "cannot-start", "It is failing to start, so nothing is set aside for it"
-    EXITED = "exited", "Its containers have exited, so nothing is set aside for it"
+    EXITED = "exited", "Its containers have exited"
 
     # Restraints
     PRIORITY_STARTING = "priority-starting", "Priority work is starting"

@@ -262,6 +262,11 @@ class Workload:
         return self.phase is Phase.RUNNING
 
     @property
+    def has_exited(self) -> bool:
+        """Its containers have, and the kubelet has yet to restart them or to end the pod."""
+        return self.phase is Phase.RUNNING and not (self.working or self.warming_up)
+
+    @property
     def warming_up(self) -> bool:
         """Whether a container is being created, or has yet to pass its startup probe."""
         return any(each.awaited or (each.running and not each.started) for each in self.containers)

@@ -63,6 +63,8 @@ def _wanted(
     hold, guard, mode = holds[case], guards[case].guard, case.treatment.on_priority
     if case.exempt:
         return Action.NONE, case.why
+    if case.workload.has_exited:
+        return Action.NONE, Why(Reason.EXITED)
     if not case.workload.working:
         return Action.NONE, case.track.admitted or Why(Reason.NOT_STARTED)
     if case.hold:

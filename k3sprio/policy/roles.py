@@ -87,8 +87,7 @@ def judge_claim(case: Case, snapshot: Snapshot, config: PriorityConfig) -> Reaso
         track.busy_s = now_s
         return Reason.STARTING
     if not workload.working:
-        has_run = workload.phase is Phase.RUNNING and not workload.warming_up
-        return Reason.EXITED if has_run else Reason.CANNOT_START
+        return Reason.EXITED if workload.has_exited else Reason.CANNOT_START
 
     if case.usage.cpu_millis >= config.busy_cpu_millis:
         track.busy_s = now_s

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from k3sprio.model.quantities import GIB, MIB
-from k3sprio.model.workloads import Probe
+from k3sprio.model.workloads import Container, Probe
 from tests.fast.builders import FINISHED, WAITING, amounts, batch, node, pod, priority, using
 from tests.fast.policy.rig import Rig
 
@@ -185,3 +185,8 @@ def test_memory_is_not_fetched_back_unless_all_of_it_fits():
 def test_the_next_look_comes_sooner_the_more_is_at_stake(urgent, job, job_uses, seconds):
     pods = priority("urgent", **urgent), batch("job", memory="4Gi", **job)
     assert Rig(*pods, usage={"job": using(0, job_uses)}).wait().plan.look_again_s == seconds
+
+
+def test_a_pod_whose_container_has_exited_is_not_said_to_be_starting():
+    ended = batch("job", containers=(Container("main", exit_code=0),))
+    assert Rig(ended, priority("urgent")).verdict("job") == "none exited"
