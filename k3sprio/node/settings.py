@@ -89,12 +89,13 @@ class Settings:
             for fault in error.faults[:_MOST_EVENTS]:
                 self._tell(item, "InvalidConfig", f"{fault} The old settings stay in force.")
             return
-        if self._cluster_trouble or cluster != self._cluster:
+        changed = cluster != self._cluster
+        if self._cluster_trouble or changed:
             self._tell(
                 item, "Applied", "Its settings are in force, below those of the host's file."
             )
         self._cluster, self._cluster_trouble = cluster, ""
-        if self._events:
+        if self._events and (changed or text is None):
             _keep(text)
 
     def _tell(self, item: Json | None, reason: str, message: str) -> None:

@@ -96,6 +96,17 @@ def _takes_spare(case: Case, reason: Reason, guards: Guards) -> bool:
 
 
 def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget:
+    before, spare_millis = budget.cpu_millis, _spare_millis(scene, restraints)
+    ceiling_millis = _ceiling_millis(scene, budget)
+    millis = spare_millis if ceiling_millis is None else min(spare_millis, ceiling_millis)
+    is_cut = scene.pauses_for_start or _waits_for_cpu(scene)
+    deadband_millis = _percent_of_node(scene, _DEADBAND_PERCENT)
+    if before is not None and not is_cut and abs(spare_millis - before) < deadband_millis:
+        millis = before
+    return replace(budget, cpu_millis=millis, at_s=scene.now_s)
+
+
+def _spare_millis(scene: Scene, restraints: Restraints) -> int:
     usage_trigger = scene.config.pool.cpu.usage
     percent = usage_trigger.target_percent if usage_trigger.enabled else 100 - _HEADROOM_PERCENT
     restrained_millis = sum(
@@ -105,25 +116,23 @@ def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget
     if scene.claims and scene.is_calm and not usage_trigger.enabled:
         # The rest has more weight than batch work, and a cap would follow each of its bursts.
         others_millis = sum(case.usage.cpu_millis for case in scene.claims)
-    spare_millis = max(0, _percent_of_node(scene, percent) - others_millis)
+    return max(0, _percent_of_node(scene, percent) - others_millis)
 
-    before = budget.cpu_millis
+
+def _ceiling_millis(scene: Scene, budget: Budget) -> int | None:
+    """The most that the share may be now, however much is spare."""
     if scene.pauses_for_start:
-        millis = 0
-    elif before is None:
+        return 0
+    if budget.cpu_millis is None:
         # Priority work that batch work was paused for has yet to show how much it uses.
         unknown = len(scene.idle_claims) < len(scene.claims) and not scene.starting
-        millis = 0 if unknown else spare_millis
-    elif _waits_for_cpu(scene):
-        millis = min(spare_millis, before // _CUT_BY)
-    elif abs(spare_millis - before) < _percent_of_node(scene, _DEADBAND_PERCENT):
-        millis = before
-    elif scene.frequent_starts:  # the next start would come before the share had grown back
-        millis = spare_millis
-    else:
-        growth = _percent_of_node(scene, _GROWTH_PERCENT_PER_S) * (scene.now_s - budget.at_s)
-        millis = min(spare_millis, before + round(growth))
-    return replace(budget, cpu_millis=millis, at_s=scene.now_s)
+        return 0 if unknown else None
+    if _waits_for_cpu(scene):
+        return budget.cpu_millis // _CUT_BY
+    if scene.frequent_starts:  # the next start would come before the share had grown back
+        return None
+    growth = _percent_of_node(scene, _GROWTH_PERCENT_PER_S) * (scene.now_s - budget.at_s)
+    return budget.cpu_millis + round(growth)
 
 
 def _fill(caps: dict[Case, int], cases: Sequence[Case], left_millis: int) -> int:

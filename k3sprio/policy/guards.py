@@ -11,7 +11,7 @@ from k3sprio.model.workloads import Kind
 from k3sprio.policy import backoff
 from k3sprio.policy.values import Case, Guards, Holds, Scene, SwapGuard
 from k3sprio.policy.victims import in_victim_order
-from k3sprio.policy.wear import DAY_S, write_budget_bytes, written_today_bytes
+from k3sprio.policy.wear import DAY_S, budget_is_spent, write_budget_bytes
 
 _PATIENCE_S = 5  # how long trouble lasts before a step, and the time between steps
 _GUARD_S, _LONGEST_GUARD_S = 30, 600  # how long an offender stays paused after the trouble
@@ -35,8 +35,7 @@ def thrashing_percent(pressure: Pressure) -> float:
 
 
 def may_write(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:
-    budget_bytes = write_budget_bytes(node, config)
-    return budget_bytes is None or written_today_bytes(node, watch) < budget_bytes
+    return not budget_is_spent(write_budget_bytes(node, config), node, watch)
 
 
 def may_swap(node: Node, watch: SwapWatch, config: SwapConfig) -> bool:

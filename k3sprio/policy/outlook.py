@@ -6,7 +6,7 @@ from k3sprio.model.plans import Action, Decision, Plan, Track
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.policy.turns import WITHOUT_TURNS
-from k3sprio.policy.wear import DAY_S, written_today_bytes
+from k3sprio.policy.wear import DAY_S, budget_is_spent
 
 _MEMORY = "other work to end or to use less memory"
 _WAITS_FOR = {
@@ -56,9 +56,8 @@ def _timers_s(
         return [decision.override.until_s if decision.override else None]
     if decision.action is Action.QUEUE or reason in WITHOUT_TURNS:
         return []
-    usage, budget_bytes = snapshot.box.usage.get(uid), plan.write_budget_bytes
-    written_bytes = written_today_bytes(snapshot.box.node, state.swap)
-    if usage and usage.swap_bytes and budget_bytes is not None and written_bytes >= budget_bytes:
+    usage, node = snapshot.box.usage.get(uid), snapshot.box.node
+    if usage and usage.swap_bytes and budget_is_spent(plan.write_budget_bytes, node, state.swap):
         return [state.swap.day_started_s + DAY_S]
     return [
         snapshot.now_s + decision.treatment.max_pause_s - track.owed_s,

@@ -25,6 +25,10 @@ def write_budget_bytes(node: Node, config: SwapConfig) -> int | None:
     return config.daily_write_budget_bytes
 
 
+def budget_is_spent(budget_bytes: int | None, node: Node, watch: SwapWatch) -> bool:
+    return budget_bytes is not None and written_today_bytes(node, watch) >= budget_bytes
+
+
 def wear_warning(scene: Scene, watch: SwapWatch) -> Why | None:
     node = scene.node
     budget_bytes = write_budget_bytes(node, scene.config.swap)
