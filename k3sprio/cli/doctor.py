@@ -67,8 +67,8 @@ def selftest(
     """Try two of the four promises on this node, with two small throwaway pods.
 
     It tries that batch work survives, and that priority work starts at once. For failing safely
-    and uninstalling, it only reads the settings. Your own batch work is restrained for some
-    seconds, while the test's priority pod runs.
+    and uninstalling, it only reads the settings. Your own batch work is restrained for about
+    half a minute, while the test's priority pod runs.
     """
     from k3sprio.kube.client import find_kubeconfig
     from k3sprio.setup.install.plan import require_root

@@ -62,7 +62,7 @@ def test_install_restarts_nothing_and_a_second_changes_nothing(box):
 
 def test_selftest_passes_and_cleans_up(box):
     promises = box.report("selftest")["promises"]
-    assert [each["kept"] for promise in promises for each in promise["evidence"]] == [True] * 10
+    assert [each["kept"] for promise in promises for each in promise["evidence"]] == [True] * 12
     assert "k3sprio-selftest" not in box.kubectl("get", "namespaces") + box.lab.run("ls /run")
 
 

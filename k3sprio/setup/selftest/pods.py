@@ -15,6 +15,9 @@ SHARED_DIR = Path("/run/k3sprio-selftest")  # where the pods and the test signal
 _BATCH_CPU_MILLIS = 100
 _LEAST_MIB, _MOST_MIB = 16, 256
 _PYTHON_MIB = 32
+_PROBE_PORT, _PROBE_PERIOD_S, _PROBE_FAILURES = 8080, 4, 3
+FATAL_PAUSE_S = _PROBE_PERIOD_S * (_PROBE_FAILURES + 1)  # the kubelet would restart the batch pod
+ON_PRIORITY = f"{names.PREFIX}on-priority"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +85,18 @@ def pod_manifest(role: Role, sizes: Sizes, image: str) -> Json:
             for index, path in enumerate([*folders, SHARED_DIR])
         ],
     }
+    if is_batch:
+        container["env"].append({"name": "PROBE_PORT", "value": str(_PROBE_PORT)})
+        container["livenessProbe"] = {
+            "httpGet": {"port": _PROBE_PORT},
+            "periodSeconds": _PROBE_PERIOD_S,
+            "failureThreshold": _PROBE_FAILURES,
+        }
     return {
         "metadata": {
             "name": role,
             "labels": {names.ROLE_LABEL: role},
-            "annotations": {f"{names.PREFIX}on-priority": "pause"} if is_batch else {},
+            "annotations": {ON_PRIORITY: "pause"} if is_batch else {},
         },
         "spec": {
             # Neither class preempts, so the test can cost no other pod its place.

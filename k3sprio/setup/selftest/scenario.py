@@ -11,7 +11,7 @@ from pathlib import Path
 from k3sprio.admission.registration import WEBHOOKS
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups
 from k3sprio.host.memory.reclaimer import Reclaimer
-from k3sprio.kube.client import Api, ApiError
+from k3sprio.kube.client import MERGE_PATCH, Api, ApiError
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
@@ -25,7 +25,9 @@ from k3sprio.setup.install.steps import Say, handling
 from k3sprio.setup.k3s.restart import wait_until
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.selftest.pods import (
+    FATAL_PAUSE_S,
     NAMESPACE,
+    ON_PRIORITY,
     SHARED_DIR,
     Sizes,
     choose_image,
@@ -161,7 +163,7 @@ class _Scenario:
         yield from self._after_priority(batch)
 
     def _while_priority_runs(self, group: Cgroup) -> Iterator[Evidence]:
-        paused = self._wait(lambda: "frozen 1" in (group.read("cgroup.events") or ""))
+        paused = self._wait(lambda: _is_frozen(group))
         outcome = "paused for it." if paused else f"not paused: {self._explanation(Role.PRIORITY)}"
         yield Evidence(2, paused, f"The batch pod was {outcome}")
         yield self._swap_out(group)
@@ -170,6 +172,25 @@ class _Scenario:
         barred = set(files) == {"0"}
         message = "It may use no swap, and used none." if barred else "It can be swapped out."
         yield Evidence(2, barred, message)
+        if paused:
+            yield self._miss_probes(group)
+            yield self._borrow(group)
+
+    def _miss_probes(self, group: Cgroup) -> Evidence:
+        self._say(f"keep the batch pod paused for {FATAL_PAUSE_S}s, so that it misses its probes")
+        if not self._wait(lambda: not _is_frozen(group), FATAL_PAUSE_S):
+            return Evidence(1, True, "It was not restarted for the liveness probes that it missed.")
+        if group.pids():
+            return Evidence(1, None, "Its pause ended early, so its liveness probe was not tried.")
+        return Evidence(1, False, f"It was killed while paused: {_trouble(self._json(Role.BATCH))}")
+
+    def _borrow(self, group: Cgroup) -> Evidence:
+        self._say("let the batch pod use what the idle priority pod leaves")
+        patch = {"metadata": {"annotations": {ON_PRIORITY: "auto"}}}
+        self._api.request("PATCH", _pod_path(Role.BATCH), patch, content_type=MERGE_PATCH)
+        if self._wait(lambda: bool(group.pids()) and not _is_frozen(group)):
+            return Evidence(1, True, "It ran again beside the priority pod, which was idle.")
+        return Evidence(1, None, f"It could not run meanwhile: {self._explanation(Role.BATCH)}")
 
     def _swap_out(self, group: Cgroup) -> Evidence:
         """Filling the node's RAM to force this would not be safe, so the test pushes instead."""
@@ -224,7 +245,7 @@ class _Scenario:
         return self._machine.locate(SHARED_DIR) / f"{role}.{word}"
 
     def _json(self, role: Role) -> Json:
-        return self._api.get(f"{_NAMESPACE_PATH}/pods/{role}")
+        return self._api.get(_pod_path(role))
 
     def _pod(self, role: Role) -> Workload:
         return parse_pod(self._json(role))
@@ -241,6 +262,14 @@ def _cgroup(pod: Workload) -> Cgroup:
     if (top := cgroup_of(pod)) and (groups := container_cgroups(pod, top)):
         return groups[pod.containers[0].name]
     raise K3sprioError(f"{pod.title} has no cgroup on this node. Run the selftest on its node.")
+
+
+def _pod_path(role: Role) -> str:
+    return f"{_NAMESPACE_PATH}/pods/{role}"
+
+
+def _is_frozen(group: Cgroup) -> bool:
+    return "frozen 1" in (group.read("cgroup.events") or "")
 
 
 def _identity(pod: Workload) -> object:
