@@ -114,13 +114,16 @@ _NAMES = {
     },
     "host.sockets": {"can_copy_sockets": "host.syscalls:can_copy_sockets"},
     "policy.admission": {"held_requests": "model.ledger:held_requests"},
+    "policy.guards": {
+        "guard": "policy._passes:guard",
+        "written_today_bytes": "policy.wear:written_today_bytes",
+    },
     "policy.pins": {"Surroundings": "NamespaceConstraints"},
     "tui.history": {"Journal": "HistoryView"},
 } | {
     f"policy.{module}": {name: f"policy._passes:{name}" for name in names.split()}
     for module, names in {
         "cpu": "share_cpu",
-        "guards": "guard",
         "holds": "update_holds",
         "memory": "make_room bring_back trim",
         "queue": "admit",

@@ -10,7 +10,8 @@ from tests.fast.tui.rig import PATIENCE_S, dashboard
 
 
 async def test_the_story_is_told_above_the_dashboard_which_then_closes(monkeypatch):
-    for name, value in {"MEASURE_S": 0.5, "STARTUP_S": 0.1, "BATCH_CPU_S": 0.3}.items():
+    quick = {"MEASURE_S": 0.5, "STARTUP_S": 0.1, "BATCH_CPU_S": 0.3, "LEND_S": 0.1}
+    for name, value in quick.items():
         monkeypatch.setattr(story, name, value)
     monkeypatch.setattr(narrated, "LINGER_S", 0.1)
     seen = threading.Event()
@@ -23,7 +24,7 @@ async def test_the_story_is_told_above_the_dashboard_which_then_closes(monkeypat
     with open_stage() as stage:
         app = narrated.NarratedDashboard(stage)
         async with dashboard(app) as operator:
-            await operator.sees("Demo · step 4 of 6", "urgent has priority", "primes-a")
+            await operator.sees("Demo · step 4 of 8", "urgent has priority", "primes-a")
             seen.set()
             await operator.until(lambda: app.return_code is not None)
     assert [job.correct for job in app.results.batch] == [True] * 3
