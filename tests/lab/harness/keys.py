@@ -15,18 +15,33 @@ def ensure_keys():
     KEYS.mkdir(mode=0o700, parents=True)
     host("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", KEYS / "ssh")
     host("openssl", "genrsa", "-out", KEYS / "accounts.key", "2048")
-    _certificate("ca", "/CN=lab-ca", "-addext", "keyUsage=critical,keyCertSign")
+    KUBECONFIG.write_text(make_certificates(KEYS))
+
+
+def make_certificates(folder, server_name="kubernetes"):
+    """A CA, and its certificates for the API server and an admin. Returns their kubeconfig."""
+
+    def certificate(name, subject, *more):
+        key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        request = f"openssl req -x509 {key} -days 3650 -keyout {name}.key -out {name}.crt"
+        host(*request.split(), "-subj", subject, *more, cwd=folder)
+
+    def inline(name):
+        return base64.b64encode((folder / name).read_bytes()).decode()
+
+    certificate("ca", f"/CN={folder.name}-ca", "-addext", "keyUsage=critical,keyCertSign")
     signed = ("-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
-    addresses = f"subjectAltName=IP:{API_ADDRESS},IP:127.0.0.1"
-    _certificate("server", "/CN=lab-api", *signed, "-addext", addresses)
-    _certificate("admin", "/O=system:masters/CN=admin", *signed)
+    addresses = f"subjectAltName=IP:{API_ADDRESS},IP:127.0.0.1,DNS:{server_name}"
+    certificate("server", "/CN=lab-api", *signed, "-addext", addresses)
+    certificate("admin", "/O=system:masters/CN=admin", *signed)
     cluster = {
         "server": f"https://{API_ADDRESS}:{API_PORT}",
-        "certificate-authority-data": _inline("ca.crt"),
+        "tls-server-name": server_name,
+        "certificate-authority-data": inline("ca.crt"),
     }
     user = {
-        "client-certificate-data": _inline("admin.crt"),
-        "client-key-data": _inline("admin.key"),
+        "client-certificate-data": inline("admin.crt"),
+        "client-key-data": inline("admin.key"),
     }
     config = {
         "apiVersion": "v1",
@@ -36,14 +51,4 @@ def ensure_keys():
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
         "current-context": "lab",
     }
-    KUBECONFIG.write_text(json.dumps(config, indent=2))
-
-
-def _certificate(name, subject, *more):
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650"
-    files = f"-keyout {name}.key -out {name}.crt"
-    host(*request.split(), *files.split(), "-subj", subject, *more, cwd=KEYS)
-
-
-def _inline(name):
-    return base64.b64encode((KEYS / name).read_bytes()).decode()
+    return json.dumps(config, indent=2)

@@ -64,8 +64,7 @@ class Lab:
         machine.power_on(self.variant)
         self.start_api_server()
         machine.start_controllers()
-        urgent = {"metadata": {"name": pods.URGENT_CLASS}, "value": 1000}
-        api.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"} | urgent)
+        api.create(pods.priority_class(pods.URGENT_CLASS))
         if wait_for_node:
             self.wait_ready()
         else:
@@ -137,10 +136,12 @@ class Lab:
 
     def swap_on(self, file_mib=4096, zram_mib=0, zswap=True):
         """Turn on a swap file, behind zswap or else zram. None of it outlasts a reboot."""
-        file = f"fallocate -l {file_mib}M {SWAP_FILE} && chmod 600 {SWAP_FILE}"
-        guest.run(f"{file} && mkswap {SWAP_FILE} && swapon {SWAP_FILE}")
+        if file_mib:
+            file = f"fallocate -l {file_mib}M {SWAP_FILE} && chmod 600 {SWAP_FILE}"
+            guest.run(f"{file} && mkswap {SWAP_FILE} && swapon {SWAP_FILE}")
         if zram_mib:
-            zram = f"modprobe zram && zramctl /dev/zram0 --algorithm lz4 --size {zram_mib}M"
+            guest.run("modprobe zram && udevadm settle")
+            zram = f"zramctl /dev/zram0 --algorithm lz4 --size {zram_mib}M"
             guest.run(f"{zram} && mkswap /dev/zram0 && swapon --priority 100 /dev/zram0")
         self.set_zswap(zswap and not zram_mib)
 
@@ -168,14 +169,14 @@ class Lab:
     def stop_api_server(self):
         daemons.stop("apiserver")
 
-    def start_api_server(self):
+    def start_api_server(self, other_flags=None):
         if not daemons.pid_of("apiserver"):
-            machine.start_api_server()
+            machine.start_api_server(other_flags)
         wait_for(lambda: api.get("/readyz"), BOOT_S, "the API server")
 
-    def restart_api_server(self):
+    def restart_api_server(self, other_flags=None):
         self.stop_api_server()
-        self.start_api_server()
+        self.start_api_server(other_flags)
 
     def reboot(self, wait_for_node=True):
         before = self._boot_id()

@@ -207,11 +207,11 @@ class Pod:
 
 
 class ProgramJob:
-    """One of the real programs, submitted as a batch Job."""
+    """One of the real programs, submitted as a batch Job or else as the given manifest."""
 
-    def __init__(self, namespace, program, **more):
+    def __init__(self, namespace, program, manifest=None):
         self.program = program
-        self.pod = namespace.submit(program.job(**more))
+        self.pod = namespace.submit(manifest or pods.job(program.pod()))
 
     def _has_ended(self):
         return self.pod.phase() in ("Succeeded", "Failed")

@@ -77,7 +77,7 @@ def _start_tunnel():
     daemons.start("tunnel", "sh", "-c", reconnect, "-", *SSH[:-1], "-MN", *forwards, SSH[-1])
 
 
-def start_api_server():
+def start_api_server(other_flags=None):
     flags = {
         "etcd-servers": "http://127.0.0.1:2379",
         "advertise-address": API_ADDRESS,
@@ -91,6 +91,7 @@ def start_api_server():
         "service-cluster-ip-range": "10.43.0.0/24",
         "kubelet-preferred-address-types": "InternalIP",
         "allow-privileged": "true",
+        **(other_flags or {}),
     }
     daemons.start("apiserver", "bin/kube-apiserver", *(f"--{k}={v}" for k, v in flags.items()))
 

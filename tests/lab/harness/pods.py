@@ -5,6 +5,7 @@ from .settings import IMAGE
 ROLE = "k3sprio.io/role"
 # An ordinary preempting class, such as users have without k3sprio.
 URGENT_CLASS = "lab-urgent"
+NEVER_CLASS = "lab-urgent-never"
 PROOF_FOLDER = "/run/lab-proof"
 PORT, GRPC_PORT = 8080, 9090
 
@@ -68,6 +69,11 @@ def batch(name, *containers, **more):
 
 def priority(name, *containers, **more):
     return pod(name, *containers, role="priority", priorityClassName=URGENT_CLASS, **more)
+
+
+def priority_class(name, **more):
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return kind | {"metadata": {"name": name}, "value": 1000, **more}
 
 
 def job(template, **spec):

@@ -1,7 +1,8 @@
 """Real programs as batch Jobs. Their sources are in tests/lab/programs.
 
 Each prints "working" once it is loaded, and ends with a line of "result ..." that covers all its
-memory or work. It ends when /tmp/finish exists, or else when its work is done.
+memory or work. It ends when /tmp/finish exists, or else when its work is done. All but ffmpeg take
+the amount of that work as an argument, in passes or transactions, and have no end without it.
 """
 
 import re
@@ -20,6 +21,10 @@ MOUNT_POINT = "/programs"
 FOLDERS = "usr", "etc", "opt"
 VOLUMES = [{"name": n, "hostPath": {"path": f"{MOUNT_POINT}/{n}"}} for n in FOLDERS]
 NOBODY = 65534
+POD_SPEC = {
+    "volumes": [*VOLUMES, {"name": "tmp", "emptyDir": {}}],
+    "securityContext": {"runAsUser": NOBODY, "runAsGroup": NOBODY},
+}
 ENVIRONMENT = {
     "PATH": "/usr/lib/postgresql/17/bin:/usr/bin",
     "PGHOST": "/tmp",
@@ -34,17 +39,8 @@ class Program:
     main: dict
     sidecars: list = field(default_factory=list)
 
-    def job(self, **more):
-        """Its manifest. `more` is as for `pods.batch`."""
-        pod = pods.batch(
-            self.name,
-            self.main,
-            initContainers=self.sidecars,
-            volumes=[*VOLUMES, {"name": "tmp", "emptyDir": {}}],
-            securityContext={"runAsUser": NOBODY, "runAsGroup": NOBODY},
-            **more,
-        )
-        return pods.job(pod)
+    def pod(self):
+        return pods.batch(self.name, self.main, initContainers=self.sidecars, **POD_SPEC)
 
     def undisturbed_result(self):
         return (RUN / "programs" / f"{self.name}.result").read_text()

@@ -57,6 +57,11 @@ def sync(source=REPO):
     synced.write_text(digest)
 
 
+def digest():
+    """Names the source that is on the box. Runs add up only if they have the same."""
+    return (RUN / "synced").read_text()[:12]
+
+
 @contextmanager
 def first_release():
     """Meanwhile the box has that release in place of the work tree."""
@@ -92,6 +97,13 @@ def configure(config):
         guest.run(f"rm -f {CONFIG}")
     else:
         guest.put(CONFIG, config if isinstance(config, str) else json.dumps(config, indent=2))
+
+
+def set_environment(**variables):
+    """For the service's next start, and until its traces are removed."""
+    lines = "".join(f"Environment={name}={value}\n" for name, value in variables.items())
+    guest.put("/run/systemd/system/k3sprio.service.d/test.conf", f"[Service]\n{lines}")
+    guest.run("systemctl daemon-reload")
 
 
 def start(config=None, webhook=True):

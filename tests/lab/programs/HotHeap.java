@@ -22,10 +22,11 @@ public class HotHeap {
         for (int row = 0; row < rows.length; row++) rows[row] = noise((long) row * ROW_LONGS);
         System.out.println("working");
 
+        long lastPass = arguments.length > 0 ? Long.parseLong(arguments[0]) : -1;
         do {
             for (long[] row : rows) add(row, 1);
             passes++;
-        } while (!Files.exists(Path.of("/tmp/finish")));
+        } while (passes != lastPass && !Files.exists(Path.of("/tmp/finish")));
 
         // With the passes taken off again, the result is the same however many there were.
         long hash = 0;

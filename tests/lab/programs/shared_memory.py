@@ -2,6 +2,7 @@
 
 import multiprocessing
 import random
+import sys
 import zlib
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 MIB = 2**20
 BLOCK_MIB = 56  # a container's /dev/shm holds 64
 WORKERS = 2
+LAST_PASS = int(sys.argv[1]) if sys.argv[1:] else None
 
 
 def shifted(data, amount):
@@ -30,7 +32,7 @@ def work(rank, block, barrier, results):
 
     barrier.wait()
     passes = 0
-    while not passes or not Path("/tmp/finish").exists():
+    while not passes or not (passes == LAST_PASS or Path("/tmp/finish").exists()):
         shift_all(1)
         passes += 1
     # With the passes taken off again, the result is the same however many there were.
