@@ -1,6 +1,6 @@
 """Pieces that several test modules share."""
 
-from tests.lab.harness import holds, pods, wait_for
+from tests.lab.harness import api, holds, pods, wait_for
 from tests.lab.harness.pods import probe, resources, worker
 
 # No two of these fit on the box, neither on paper nor in RAM.
@@ -15,6 +15,9 @@ KEEP_PROBES = {"k3sprio.io/keep-probes": "true"}
 REACTION_S = 45
 # Four probes at the period of `probe()`: one more than it takes to get a container killed.
 FOUR_PROBES_S = 13
+
+WIDTH = 300
+LEDGER = "k3sprio.io/ledger"
 
 
 def large_batch(name="batch", **more):
@@ -101,3 +104,38 @@ def in_order(wanted, sequence):
 def camera(request_mib=1000):
     """Always on, with a generous request and little use."""
     return pods.priority("camera", worker(mib=100, requests=resources("1", f"{request_mib}Mi")))
+
+
+def submit_wide_job(ns):
+    template = pods.batch("wide", worker(requests=resources("500m", "256Mi")))
+    ns.create(pods.job(template, parallelism=WIDTH, completions=WIDTH))
+
+
+def wait_wide_job_queued(ns):
+    def created():
+        job = api.get(f"/apis/batch/v1/namespaces/{ns.name}/jobs/wide")
+        return job["status"].get("active") == WIDTH
+
+    wait_for(created, 240, f"{WIDTH} pods", poll_s=1)
+    items = api.get(f"{ns.path}/pods?labelSelector=job-name=wide")["items"]
+    assert sum(LEDGER in item["metadata"].get("annotations", {}) for item in items) == WIDTH
+    assert sum("schedulingGates" in item["spec"] for item in items) > WIDTH * 0.9
+
+
+def warning(lab, pod, reason):
+    def found():
+        return [w["message"] for w in lab.service.explain(pod)["warnings"] if w["reason"] == reason]
+
+    return wait_for(found, REACTION_S, f"the warning {reason} on {pod}", poll_s=0.5)[0]
+
+
+def ending(lab, pod):
+    def found():
+        entries = (e for e in lab.service.history() if f"{e['namespace']}/{e['name']}" == pod.key)
+        return [(e["action"], e["reason"]) for e in entries if e["action"] in ("killed", "finish")]
+
+    return wait_for(found, REACTION_S, f"the end of {pod} in the history")
+
+
+def filling(mib, name="urgent"):
+    return pods.priority(name, worker(mib=mib, requests=resources("500m", f"{mib}Mi")))

@@ -7,10 +7,16 @@ import pytest
 
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import REACTION_S, large_batch, large_priority, wait_paused
+from tests.lab.scenarios import (
+    REACTION_S,
+    WIDTH,
+    large_batch,
+    large_priority,
+    submit_wide_job,
+    wait_paused,
+    wait_wide_job_queued,
+)
 
-WIDTH = 300
-LEDGER = "k3sprio.io/ledger"
 OWN_WEIGHT = "/sys/fs/cgroup/system.slice/k3sprio.service/cpu.weight"
 
 
@@ -20,28 +26,16 @@ def service(lab):
     lab.service.start()
 
 
-def submit_wide_job(ns):
-    template = pods.batch("wide", worker(requests=resources("500m", "256Mi")))
-    ns.create(pods.job(template, parallelism=WIDTH, completions=WIDTH))
-
-
 def figure(lab, name):
     return float(re.search(rf"^{name} (\S+)", lab.service.fetch("/metrics"), re.MULTILINE)[1])
 
 
 def assert_all_went_through_the_service(lab, ns):
-    def created():
-        job = lab.api.get(f"/apis/batch/v1/namespaces/{ns.name}/jobs/wide")
-        return job["status"].get("active") == WIDTH
-
     def all_known():
         known = lab.service.status()["pods"]
         return sum(p["namespace"] == ns.name and "wide" in p["name"] for p in known) == WIDTH
 
-    wait_for(created, 240, f"{WIDTH} pods", poll_s=1)
-    items = lab.api.get(f"{ns.path}/pods?labelSelector=job-name=wide")["items"]
-    assert sum(LEDGER in item["metadata"].get("annotations", {}) for item in items) == WIDTH
-    assert sum("schedulingGates" in item["spec"] for item in items) > WIDTH * 0.9
+    wait_wide_job_queued(ns)
     wait_for(all_known, 120, "the service to list them", poll_s=5)
     assert figure(lab, "k3sprio_webhook_missed_total") == 0
 

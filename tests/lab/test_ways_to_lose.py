@@ -9,7 +9,16 @@ import pytest
 
 from tests.lab.harness import api, holds, pods, wait_for
 from tests.lab.harness.pods import probe, resources, worker
-from tests.lab.scenarios import REACTION_S, is_free, stay_alive, wait_event, wait_free
+from tests.lab.scenarios import (
+    REACTION_S,
+    ending,
+    filling,
+    is_free,
+    stay_alive,
+    wait_event,
+    wait_free,
+    warning,
+)
 
 LOCKS = """
 import mmap, sys, time
@@ -32,25 +41,6 @@ def swap(lab, ns):
     yield lab.swap_on
     ns.empty()
     lab.swap_off()
-
-
-def warning(lab, pod, reason):
-    def found():
-        return [w["message"] for w in lab.service.explain(pod)["warnings"] if w["reason"] == reason]
-
-    return wait_for(found, REACTION_S, f"the warning {reason} on {pod}", poll_s=0.5)[0]
-
-
-def ending(lab, pod):
-    def found():
-        entries = (each for each in lab.service.history() if each["name"] == pod.name)
-        return [(e["action"], e["reason"]) for e in entries if e["action"] in ("killed", "finish")]
-
-    return wait_for(found, REACTION_S, f"the end of {pod} in the history")
-
-
-def filling(mib, name="urgent"):
-    return pods.priority(name, worker(mib=mib, requests=resources("500m", f"{mib}Mi")))
 
 
 def survive_a_shortage(lab, batch, urgent):
@@ -155,6 +145,28 @@ def test_an_empty_dir_in_memory_keeps_its_request_and_counts_as_staying(lab, ns,
         wait_for(lambda: "200Mi" in warning(lab, unsized, "unswappable"), REACTION_S, "the size")
     else:
         assert "sizeLimit" in warning(lab, unsized, "unswappable")
+
+
+def test_files_in_memory_stay_whole_while_the_rest_of_their_pod_is_swapped_out(lab, ns, swap):
+    swap()
+    script = "dd if=/dev/zero of=/data/file bs=1M count=300 && echo end >>/data/file"
+    script += ' && work -m700 -t1 && [ "$(tail -c4 /data/file)" = end ]'
+    container = worker(
+        command=["sh", "-c", script],
+        requests=resources("500m", "1050Mi"),
+        volumeMounts=[{"name": "data", "mountPath": "/data"}],
+    )
+    volumes = [{"name": "data", "emptyDir": {"medium": "Memory", "sizeLimit": "320Mi"}}]
+    batch = ns.submit(pods.batch("batch", container, volumes=volumes)).wait_loaded()
+    identity, oom_kills = batch.identity(), lab.oom_kills()
+
+    urgent = ns.submit(filling(1050)).wait_loaded()
+
+    assert batch.swap_mib() > 300
+    urgent.finish()
+    wait_for(lambda: batch.ask("/finish", timeout_s=30), 120, "it to answer")
+    assert ending(lab, batch)[0][0] == "finish"
+    assert (batch.phase(), batch.identity(), lab.oom_kills()) == ("Succeeded", identity, oom_kills)
 
 
 def test_the_queue_leaves_pod_slots_for_priority_work(lab, ns):
