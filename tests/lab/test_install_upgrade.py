@@ -3,15 +3,24 @@
 The tests run in order, on one box.
 """
 
+import json
+
 import pytest
 
-from tests.lab.harness import pods, wait_for
+from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.service import CONFIG, FIRST_RELEASE
 from tests.lab.k3s_standin import NO_COMPILE, Box
 from tests.lab.k3s_standin.bundles import make_bundle
+from tests.lab.scenarios import LEDGER
 
+RECORD = "/var/lib/k3sprio/install.json"
 SETTINGS = "# mine\r\nrules:\r\n  - {name: mine, match: {labels: {team: ml}}, role: batch}\r\n"
 SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
+
+
+def stored_on(pod):
+    found = pod.get()
+    return found["metadata"]["annotations"][LEDGER], found["spec"]["containers"]
 
 
 @pytest.fixture(scope="session")  # so that they are made before the lab is taken
@@ -42,7 +51,7 @@ def test_a_read_only_mount_is_refused_at_once(box):
     assert box.lab.attempt("ls /opt/k3sprio").returncode
 
 
-def test_an_upgrade_keeps_paused_work_the_history_and_the_config(box):
+def test_an_upgrade_keeps_paused_and_queued_work_and_all_that_was_stored(box):
     lab, ns = box.lab, box.lab.namespace()
     lab.put(CONFIG, SETTINGS)
     box.report("--yes --swap file:1Gi", program=box.old, timeout_s=900)
@@ -56,6 +65,11 @@ def test_an_upgrade_keeps_paused_work_the_history_and_the_config(box):
     urgent = ns.start(pods.priority("urgent", pods.worker(requests={"cpu": "1500m"})))
     for pod in (batch, by_hand):
         wait_for(pod.is_frozen, 60, f"{pod} to be paused")
+    queued = ns.submit(pods.batch("queued", pods.worker(requests={"cpu": "1"})))
+    holds(queued.is_gated, 5, f"{queued} is queued")
+    stored = [stored_on(pod) for pod in (batch, queued)]
+    assert batch.get()["spec"]["containers"][0]["resources"]["requests"]["cpu"] != "1"
+    originals = json.loads(lab.run(f"cat {RECORD}"))["originals"]
     identities = [pod.identity() for pod in (batch, by_hand, urgent)]
     history = box.report("history", program="k3sprio")["entries"]
     assert any(entry.get("name") == "batch" for entry in history), history
@@ -74,9 +88,14 @@ def test_an_upgrade_keeps_paused_work_the_history_and_the_config(box):
     assert len(kept) >= len(history)
     assert all(old.items() <= new.items() for old, new in zip(history, kept, strict=False))
     assert lab.attempt(f"cat {CONFIG}").stdout == SETTINGS
+    assert originals.items() <= json.loads(lab.run(f"cat {RECORD}"))["originals"].items()
+    assert [stored_on(pod) for pod in (batch, queued)] == stored
+    for pod in (batch, queued):
+        assert lab.service.explain(pod)["ledger"]["cpu_millis"] == 1000
 
     urgent.finish()
     batch.finish()
+    queued.wait_running().finish()
     assert by_hand.is_frozen()
     assert [pod.identity() for pod in (batch, by_hand, urgent)] == identities
     ns.end_pods()
@@ -93,7 +112,7 @@ def test_a_reboot_brings_the_service_and_the_swap(box):
 def test_k3s_uninstalls_to_its_end_and_then_k3sprio_with_no_record(box):
     box.lab.run("k3s-uninstall.sh")
     assert box.lab.attempt("ls /usr/local/bin/k3s").returncode
-    box.lab.run("rm /var/lib/k3sprio/install.json")
+    box.lab.run(f"rm {RECORD}")
 
     assert box.report("uninstall --yes", program="k3sprio")["unrecognised"] == []
 
