@@ -5,11 +5,18 @@ from contextlib import contextmanager
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.lab import SWAP_FILE
 from tests.lab.harness.settings import NODE_NAME, RUN
-from tests.lab.scenarios import PAUSE, REACTION_S
+from tests.lab.scenarios import (
+    PAUSE,
+    REACTION_S,
+    submit_wide_job,
+    sweeping_batch,
+    wait_wide_job_queued,
+)
 
 STATE = "/var/lib/k3sprio"
 # Longer than a watch may be silent, and than a node may be before it counts as unreachable.
 LONG_OUTAGE_S = 65
+READER_MIB = 250
 DECK = []
 
 
@@ -32,19 +39,19 @@ def _end_service(stage, signal):
     stage.service_pid = service.pid()
 
 
-@fault(6)
+@fault(12)
 def service_killed(stage):
     _end_service(stage, "KILL")
     yield
 
 
-@fault(3)
+@fault(4)
 def service_hangs(stage):
     _end_service(stage, "STOP")
     yield
 
 
-@fault(2)
+@fault(4)
 def service_upgraded(stage):
     """Its files are replaced under it, and then it is restarted."""
     (RUN / "synced").unlink()
@@ -54,13 +61,13 @@ def service_upgraded(stage):
     yield
 
 
-@fault(6)
+@fault(10)
 def kubelet_restarts(stage):
     stage.lab.run("systemctl restart kubelet")
     yield
 
 
-@fault(4)
+@fault(8)
 def containerd_restarts(stage):
     stage.lab.run("systemctl restart containerd")
     yield
@@ -89,7 +96,7 @@ def api_server_is_away_for_long(stage):
     yield
 
 
-@fault(9)
+@fault(20)
 def daemon_reload(stage):
     stage.lab.run("systemctl daemon-reload")
     yield
@@ -119,14 +126,14 @@ def container_killed(stage):
     yield
 
 
-@fault(4)
+@fault(6)
 def pod_force_deleted(stage):
     with _doomed_pod(stage):
         pass
     yield
 
 
-@fault(8)
+@fault(14)
 def disk_full(stage):
     assert "No space" in stage.lab.attempt(f"cat /dev/zero >{STATE}/filler").stderr
     stage.move_on()  # so that there is history to write
@@ -134,7 +141,7 @@ def disk_full(stage):
     stage.lab.run(f"rm {STATE}/filler")
 
 
-@fault(8)
+@fault(14)
 def history_corrupt(stage):
     overwrite = "dd if=/dev/urandom of=$file bs=64k count=1 conv=notrunc"
     stage.lab.run(f"rm -f {STATE}/*corrupt*; for file in {STATE}/history.db*; do {overwrite}; done")
@@ -142,14 +149,14 @@ def history_corrupt(stage):
     yield
 
 
-@fault(8)
+@fault(14)
 def swap_switched_off(stage):
     stage.lab.run("swapoff -a")
     yield
     stage.lab.run(f"swapon {SWAP_FILE}")
 
 
-@fault(6)
+@fault(8)
 def swap_full(stage):
     lab, hog = stage.lab, "/sys/fs/cgroup/system.slice/lab-hog.service"
     lab.run(
@@ -167,7 +174,7 @@ def swap_full(stage):
     lab.run(f"systemctl stop lab-hog; swapon {SWAP_FILE} && swapoff /small.swap && rm /small.swap")
 
 
-@fault(8)
+@fault(16)
 def clock_jumps(stage):
     """Forwards and then back, since the lab's own certificates are not backdated."""
     jump_s = stage.random.randint(600, 200 * 86400)
@@ -177,7 +184,7 @@ def clock_jumps(stage):
     yield
 
 
-@fault(8)
+@fault(14)
 def second_node_joins(stage):
     lab = stage.lab
     node = {"metadata": {"name": "other"}, "spec": {"unschedulable": True}}
@@ -204,7 +211,7 @@ def service_killed_under_a_reservation(stage):
     yield
 
 
-@fault(8)
+@fault(14)
 def config_map_faulty(stage):
     lab, data = stage.lab, {"config.yaml": "batch: [\nhealth: {"}
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "k3sprio"}}
@@ -214,21 +221,52 @@ def config_map_faulty(stage):
     lab.api.delete("/api/v1/namespaces/kube-system/configmaps/k3sprio")
 
 
-@fault(2)
+@fault(3)
 def loan_taken_back(stage):
     if not stage.urgent:
         stage.move_on()
     urgent, explain = stage.urgent.wait_loaded(), stage.lab.service.explain
     # What an earlier burst took is not lent again for a while.
-    wait_for(lambda: explain(stage.large)["uncharged"]["memory_bytes"], REACTION_S, "it to settle")
-    before = urgent.ask("/burst/580")["bursts"]
+    wait_for(lambda: explain(stage.jvm)["uncharged"]["memory_bytes"], REACTION_S, "it to settle")
+    before = urgent.ask("/burst/480")["bursts"]
     wait_for(lambda: urgent.ask(timeout_s=60)["bursts"] > before, 120, "its whole request")
     yield
+
+
+@fault(1)
+def service_killed_while_it_copies(stage):
+    if stage.urgent:
+        stage.move_on()
+    manifest = sweeping_batch("reading", READER_MIB, stage.new_name("reader"), nodeName=NODE_NAME)
+    reader = stage.ns.submit(manifest).wait_loaded()
+    identity = reader.identity()
+
+    def copied_mib():
+        return int(reader.cgroup("memory.stat").partition("swapcached ")[2].split()[0]) / 2**20
+
+    wait_for(lambda: copied_mib() >= 16, 300, "the copy to begin", poll_s=0.5)
+    assert copied_mib() < 0.9 * READER_MIB, "the copy has ended already"
+    _end_service(stage, "KILL")
+    yield
+    reader.finish()
+    assert reader.identity() == identity
+    reader.delete()
+
+
+@fault(1)
+def burst_of_pods(stage):
+    ns = stage.lab.namespace()
+    submit_wide_job(ns)
+    wait_wide_job_queued(ns)
+    yield
+    ns.delete()
 
 
 @fault(1)
 def power_cut(stage):
     stage.lab.power_cut()
     stage.lab.set_zswap(True)
+    # CNI does not sync its cache, and containerd cannot end a pod whose file there is empty.
+    stage.lab.run("find /var/lib/cni/results -type f -empty -delete")
     stage.after_boot()
     yield

@@ -1,6 +1,6 @@
 """Faults at random points of an episode. After each, the four promises must hold.
 
-K3SPRIO_FAULTS says how many; the first twenty are one of each kind. K3SPRIO_FAULT_SEED shuffles.
+K3SPRIO_FAULTS says how many; one of each kind comes first. K3SPRIO_FAULT_SEED shuffles.
 """
 
 import itertools
@@ -8,20 +8,25 @@ import json
 import os
 import random
 import time
+from functools import partial
 
 import pytest
 
 from tests.lab.faults import DECK, STATE
-from tests.lab.harness import pods, wait_for
+from tests.lab.harness import pods, programs, wait_for
 from tests.lab.harness.lab import SWAP_FILE
+from tests.lab.harness.live import START_S, ProgramJob
 from tests.lab.harness.pods import resources, worker
 from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, THROTTLE, is_free
 
 SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
 KINDS = list(dict.fromkeys(DECK))
 COUNT = int(os.environ.get("K3SPRIO_FAULTS", len(KINDS)))
-# The two fit in RAM, so that swap can be taken away, but only just, so that swap is used.
-WORKING_SET_MIB = 600
+# All fit in RAM, so that swap can be taken away, but only just, so that swap is used.
+WORKING_SET_MIB = 700
+REAL_PROGRAMS = programs.JVM, programs.POSTGRES
+# Episodes in quick succession double a pod's min-hold, up to `turn`.
+RELEASE_S = 120 + REACTION_S
 RECORD = "/run/k3sprio/restraints.json"
 
 
@@ -34,24 +39,24 @@ def deal():
 
 
 class Stage:
-    """Three batch pods that must outlive everything, and priority pods that come and go."""
+    """Four batch pods that must outlive everything, and priority pods that come and go."""
 
     def __init__(self, lab):
         self.lab, self.ns, self.random = lab, lab.namespace(), random.Random(SEED)
         self.urgent = self._leaving = None
         self.alone, self._numbers = True, itertools.count()
-        probe = {"httpGet": {"port": pods.PORT}}
-        large = worker(mib=WORKING_SET_MIB, requests=MOST_OF_THE_NODE, livenessProbe=probe)
         small = worker(requests=resources("50m", "16Mi"))
-        self.large = self.ns.submit(pods.batch("large", large))
         self.paused = self.ns.submit(pods.batch("paused", small, annotations=PAUSE))
         self.throttled = self.ns.submit(pods.batch("throttled", small, annotations=THROTTLE))
+        # Not as Jobs, whose pods would not return after a power cut.
+        self.programs = [ProgramJob(self.ns, each, each.pod()) for each in REAL_PROGRAMS]
+        self.jvm, self.postgres = (each.pod for each in self.programs)
         self._remember()
 
     def _remember(self):
-        self.identities = {
-            p: p.wait_loaded().identity() for p in (self.large, self.paused, self.throttled)
-        }
+        working = [each.wait_working().pod for each in self.programs]
+        working += [pod.wait_loaded() for pod in (self.paused, self.throttled)]
+        self.identities = {pod: pod.identity() for pod in working}
         self.service_pid, self.oom_kills = self.lab.service.pid(), self.lab.oom_kills()
 
     def after_boot(self):
@@ -84,17 +89,19 @@ class Stage:
         lab = self.lab
         wait_for(lambda: lab.service.status()["sections"]["service"]["api_connected"], 90, "it")
         if self.urgent:
-            self.urgent.wait_ready()  # It can be Running while a start that was cut off is retried.
-            assert self.urgent.cgroup("../memory.swap.current") == "0"
+            # It can be Ready while a start that was cut off is retried.
+            swapped = partial(self.urgent.wait_ready().cgroup, "../memory.swap.current")
+            assert wait_for(swapped, START_S, "its container") == "0"
             wait_for(self.paused.is_frozen, REACTION_S, "the pause")
             wait_for(self.throttled.cpu_cap, REACTION_S, "the throttle")
-            # It is paused at first, and then borrows what the idle priority pod leaves.
-            wait_for(lambda: not is_free(self.large), REACTION_S, "the large pod to give way")
+            # They may be paused at first, and then borrow what the idle priority pod leaves.
+            real = self.jvm, self.postgres
+            wait_for(lambda: not any(map(is_free, real)), REACTION_S, "both to give way")
         else:
-            wait_for(lambda: not self.restraints(), REACTION_S, "every restraint to end")
+            wait_for(self._only_the_cpu_pool_restrains, RELEASE_S, "the other restraints to end")
 
         wait_for(lambda: not self._unrecorded(), REACTION_S, "all that is in force to be on record")
-        wait_for(lambda: self.large.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
+        wait_for(lambda: self.jvm.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
         self.assert_pods_can_be_created()
         if self.alone:
             lab.service.wait_for_webhook()
@@ -108,6 +115,13 @@ class Stage:
         files = "--include=cgroup.freeze --include=cpu.max"
         found = self.lab.run(f"grep -rL {files} -e '^0$' -e ^max /sys/fs/cgroup/kubepods* || :")
         return set(found.split())
+
+    def _only_the_cpu_pool_restrains(self):
+        """The JVM and PostgreSQL together want more CPU than the pool has."""
+        known = self.lab.service.status()["pods"]
+        uids = (pod["uid"].replace("-", "_") for pod in known if pod["reason"] == "cpu-pool")
+        caps = tuple(f"{uid}.slice/cpu.max" for uid in uids)
+        return all(file.endswith(caps) for file in self.restraints())
 
     def _unrecorded(self):
         in_force = self.restraints()
@@ -126,6 +140,7 @@ def stage(lab):
         f"echo {SWAP_FILE} none swap >>/etc/fstab && mount {STATE} && systemctl enable k3sprio"
     )
     lab.service.start()
+    lab.say(f"\nsource {lab.service.digest()}, seed {SEED}, {COUNT} faults")
     stage = Stage(lab)
     lab.run("sync")
     return stage
@@ -166,6 +181,11 @@ def test_afterwards_the_box_is_put_back_and_batch_finishes(stage):
 
     assert not stage.restraints()
     assert stage.lab.service.history(), "nothing is recorded any more"
-    for pod, identity in stage.identities.items():
-        pod.finish()
-        assert pod.identity() == identity
+    for each in stage.programs:
+        each.ask_to_finish()
+    for each in stage.programs:
+        assert each.wait_result() == each.program.undisturbed_result()
+    stage.paused.finish()
+    stage.throttled.finish()
+    assert {pod: pod.identity() for pod in stage.identities} == stage.identities
+    stage.lab.say(f"\n{stage.lab.swapped_mib()[1]:.0f} MiB written to swap since the last boot")
