@@ -11,7 +11,7 @@ def _text(x, y, words, more=""):
 
 
 def _panel(samples, ours):
-    scale = BAR_PX / max(map(max, samples.values()))
+    scale = BAR_PX / (max(map(max, samples.values())) or 1)
     yield _text(0, 14, f"{samples.title} ({samples.unit})", 'font-weight="bold"')
     for row, (setup, values) in enumerate(samples.items(), 1):
         y, median = row * ROW_PX + 4, samples.median(setup)
@@ -21,7 +21,7 @@ def _panel(samples, ours):
         size = f'width="{median * scale:.0f}" height="16"'
         yield f'<rect x="{LABEL_PX}" y="{y}" {size} fill="{colour}"/>'
         yield f'<path d="M{low:.0f} {y + 8}H{high:.0f}" stroke="#222"/>'
-        yield _text(high + 6, y + 12, f"{median:.3g}")
+        yield _text(high + 6, y + 12, f"{median:.3g}" if median < 1000 else f"{median:,.0f}")
 
 
 def draw(measures, path, ours=("k3sprio",)):

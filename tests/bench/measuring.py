@@ -24,11 +24,12 @@ class Samples(defaultdict):
 
     def show(self):
         print(f"\n{self.title} ({self.unit}): median, range, samples, ratio")
-        longest = max(map(self.median, self))
+        longest, first = max(map(self.median, self)) or 1, self.median(next(iter(self)))
         for setup, values in self.items():
             median, spread = self.median(setup), f"{min(values):.4g} to {max(values):.4g}"
             bar = "█" * round(BAR_COLUMNS * median / longest)
-            figures = f"{median:8.4g}  {spread:18} {len(values):3} {self.ratio(setup):7.3f}"
+            ratio = f"{median / first:.3f}" if first else ""
+            figures = f"{median:8.4g}  {spread:18} {len(values):3} {ratio:>7}"
             print(f"  {setup:24}{figures}  {bar}")
 
     def judge(self, setup, target, regression, baseline=None):

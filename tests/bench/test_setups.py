@@ -32,13 +32,6 @@ SERVER = worker(
     mib=OVER_HALF_OF_RAM_MIB, threads=2, steps=PRIORITY_STEPS, requests=MOST_OF_THE_NODE
 )
 LONG_S = 600
-NEVER_CLASS = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "lab-urgent-never"},
-    "value": 1000,
-    "preemptionPolicy": "Never",
-}
 
 
 def start_jobs(ns, setup):
@@ -59,7 +52,7 @@ def play(lab, setup, found):
 
     manifest = pods.priority("urgent", SERVER)
     if setup == WAITING:
-        manifest["spec"]["priorityClassName"] = NEVER_CLASS["metadata"]["name"]
+        manifest["spec"]["priorityClassName"] = pods.NEVER_CLASS
     urgent, start_s = timed_start(ns, manifest)
     urgent.wait_done(LONG_S)
     lab.kubectl("wait", "-n", ns.name, "jobs", "--all", "--for=condition=Complete", "--timeout=10m")
@@ -82,7 +75,7 @@ def found(lab):
     }
     found = SimpleNamespace(**charts, lost=dict.fromkeys(SETUPS, 0))
     lab.swap_on()
-    lab.api.ensure(NEVER_CLASS)
+    lab.api.ensure(pods.priority_class(pods.NEVER_CLASS, preemptionPolicy="Never"))
     for _ in range(ROUNDS):
         for setup in SETUPS:
             if setup == OURS:
