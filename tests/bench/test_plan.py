@@ -30,7 +30,8 @@ from tests.fast.builders import (
 CONFIG = config("rules: [{match: {namespace: 'ml-*', owner: Job}, role: batch}]")
 FEW, MANY = 110, 1100
 MOST_RATIO = 12  # ten times the pods, and sorting them
-LIFETIMES, AT_ONCE = 10_000, 10
+# A tenth of them has enough priority pods to fill the table of earlier peaks.
+LIFETIMES, AT_ONCE = 30_000, 10
 
 
 def crowded(count, *, with_priority):
@@ -115,7 +116,7 @@ class Turnover:
         self.endings += sum(entry.verb in ("finish", "priority-end") for entry in entries)
 
 
-def test_the_loop_holds_no_more_memory_after_ten_thousand_pods_than_after_one_thousand():
+def test_the_loop_holds_no_more_memory_after_ten_times_as_many_pods():
     box = Turnover()
     tracemalloc.start()
     try:
