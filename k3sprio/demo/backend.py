@@ -18,6 +18,7 @@ from k3sprio.model.workloads import Ending, Phase, Resources, Workload
 CAPACITY = Resources(cpu_millis=1000, memory_bytes=256 * MIB)
 SLICE_S = 0.01  # the kernel counts CPU time no finer
 RATE_WINDOW_S = 0.5
+_LEAST_WEIGHT_MILLIS = 20  # about what the lowest cpu.weight gets beside busy work
 
 
 @dataclass(slots=True)
@@ -53,8 +54,7 @@ class ProcessBackend:
                 _measure(process)
             processes = [replace(process) for process in self._processes.values()]
         # A free worker fills the core: whatever it did not get, some other program took.
-        free = (p.job for p in processes if p.workload.working and p.cap_millis is None)
-        full = any(job and not job.idle for job in free)
+        full = any(map(_fills_the_core, processes))
         used = Resources(
             CAPACITY.cpu_millis if full else sum(process.usage.cpu_millis for process in processes),
             sum(process.usage.memory_bytes for process in processes),
@@ -95,8 +95,15 @@ class ProcessBackend:
                 if not (throttled := self._throttled()):
                     self._duty_cycle = None
                     return
+                full = any(map(_fills_the_core, self._processes.values()))
+                most_millis = _LEAST_WEIGHT_MILLIS if full else CAPACITY.cpu_millis
                 for process in throttled:
-                    _throttle(process, elapsed_s)
+                    _throttle(process, elapsed_s, most_millis)
+
+
+def _fills_the_core(process: _Process) -> bool:
+    is_free = process.workload.working and process.cap_millis is None
+    return is_free and process.job is not None and not process.job.idle
 
 
 def _measure(process: _Process) -> None:
@@ -129,9 +136,9 @@ def _set_cap(process: _Process, cap_millis: int | None) -> None:
         process.job.let_run(cap_millis is None)
 
 
-def _throttle(process: _Process, elapsed_s: float) -> None:
+def _throttle(process: _Process, elapsed_s: float, most_millis: int) -> None:
     """Time that it overdrew is paid back, but time that it did not get is not saved up."""
     if process.job and process.cap_millis and (reading := process.job.read()):
-        earned_s = process.allowed_cpu_s + elapsed_s * process.cap_millis / 1000
+        earned_s = process.allowed_cpu_s + elapsed_s * min(process.cap_millis, most_millis) / 1000
         process.allowed_cpu_s = min(earned_s, reading.cpu_s + 2 * SLICE_S)
         process.job.let_run(process.allowed_cpu_s > reading.cpu_s)
