@@ -17,6 +17,7 @@ from k3sprio.tui.actions import ask_to_release
 from k3sprio.tui.background import in_thread, start
 from k3sprio.tui.canvas import Canvas
 from k3sprio.tui.dialogs import HELP, Details
+from k3sprio.tui.hangup import exit_on_hangup
 from k3sprio.tui.health import Health
 from k3sprio.tui.history import HistoryView
 from k3sprio.tui.now import Now
@@ -86,6 +87,7 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if not self.is_headless:  # hand the terminal back in order
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+            exit_on_hangup()
         self._show_status(None, "")
         start(self, self._follow_service)
         self.set_interval(POLL_S, self._poll_view)
