@@ -39,12 +39,15 @@ KEPT_CONFIG_MAP = "configmap.yaml"  # in STATE_DIR: its last config.yaml that ha
 CONTROL_SOCKET = RUN_DIR / "control.sock"
 K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
 
+MOST_NAMED = 2  # of the workloads in one message
+
 
 def title_of(namespace: str | None, name: str | None) -> str:
     """How a workload is named to people. Units and processes have no namespace."""
     return f"{namespace}/{name}" if namespace else name or ""
 
 
-def some_of(titles: Sequence[str]) -> str:
-    more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
-    return ", ".join(titles[:2]) + more
+def some_of(titles: Sequence[str], total: int | None = None) -> str:
+    """With the `total`, only the first `MOST_NAMED` titles need be given."""
+    unnamed = (total or len(titles)) - MOST_NAMED
+    return ", ".join(titles[:MOST_NAMED]) + (f" and {unnamed} more" if unnamed > 0 else "")

@@ -4,7 +4,7 @@ A pod overtakes only while those ahead of it could not run even if nobody had ov
 then on they wait only for the pods that are already in, and for a bounded time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 
 from k3sprio.model.plans import Action, Why
@@ -24,6 +24,8 @@ class Backfill:
         self._held = [case for case, hold in inside.holds.items() if hold.memory_hold]
         self._first: Case | None = None  # in the queue
         self._first_is_blocked = True
+        self._admitted_overdue = False  # one in each plan, since each costs a pass over all pods
+        self._ahead_bytes = 0  # the swap need of those inside that have not overtaken the first
         self._left_out = sum(
             (case.full_charge - Resources(0, case.usage.unswappable_bytes) for case in self._held),
             NOTHING,
@@ -39,11 +41,13 @@ class Backfill:
             return None
         inside = self._inside
         overtakers = _overtakers(case, inside.cases)
-        if overtakers and self._would_be_admitted(case, without=overtakers):
-            if self._has_waited_enough(case, overtakers):
+        if overtakers and self._would_be_admitted(case, without=set(overtakers)):
+            if not self._admitted_overdue and self._has_waited_enough(case, overtakers):
+                self._admitted_overdue = True
                 return Why(Reason.WAITED_LONG)
             self._first_is_blocked = False
         self._first = case
+        self._ahead_bytes = inside.swap_need_bytes - sum(c.swap_need_bytes for c in overtakers)
         return None
 
     def _fits(self, case: Case) -> bool:
@@ -59,9 +63,8 @@ class Backfill:
         inside, first = self._inside, self._first
         if not first:
             return True
-        overtakers = [*_overtakers(first, inside.cases), case]
-        beside_bytes = inside.endless_bytes + sum(each.swap_need_bytes for each in overtakers)
-        return not inside.lacks_swap(first, beside_bytes)
+        overtaking_bytes = inside.swap_need_bytes - self._ahead_bytes + case.swap_need_bytes
+        return not inside.lacks_swap(first, inside.endless_bytes + overtaking_bytes)
 
     def _pool_has_room(
         self, load: Resources, resources: Sequence[Resource] = tuple(Resource)
@@ -84,7 +87,7 @@ class Backfill:
             return False  # it would run alone
         return not self._pool_has_room(total_charge([case, *beside]), [Resource.MEMORY])
 
-    def _would_be_admitted(self, case: Case, without: Sequence[Case]) -> bool:
+    def _would_be_admitted(self, case: Case, without: Set[Case]) -> bool:
         inside = self._inside
         others = [each for each in inside.cases if each not in without]
         unovertaken = Occupancy(self._scene, others, inside.holds, inside.starting_since_s)

@@ -125,8 +125,7 @@ def _ceiling_millis(scene: Scene, budget: Budget) -> int | None:
         return 0
     if budget.cpu_millis is None:
         # Priority work that batch work was paused for has yet to show how much it uses.
-        unknown = len(scene.idle_claims) < len(scene.claims) and not scene.starting
-        return 0 if unknown else None
+        return 0 if scene.priority_is_busy and not scene.starting else None
     if _waits_for_cpu(scene):
         return budget.cpu_millis // _CUT_BY
     if scene.frequent_starts:  # the next start would come before the share had grown back

@@ -27,12 +27,12 @@ def decide_early_turns(
 ) -> tuple[Verdicts, Mapping[Case, EarlyTurn]]:
     unclaimed = (case for case in scene.cases if case.why.reason is Reason.IDLE)
     all_idle, now_s = [*scene.idle_claims, *unclaimed], scene.now_s
-    some_are_busy = len(scene.idle_claims) < len(scene.claims)
+    is_contested = scene.priority_is_busy or scene.reservations
     loading = any(case.usage.growth_bytes_per_s >= _LOADING_BYTES_PER_S for case in scene.claims)
-    needs_quiet = scene.urgent_starts or loading or (stalled and some_are_busy)
+    needs_quiet = scene.urgent_starts or loading or (stalled and scene.priority_is_busy)
     decided, turns = dict(verdicts), {}
     for case, (action, why) in verdicts.items():
-        idle = _idle_since_hold(all_idle, case) if some_are_busy or scene.reservations else all_idle
+        idle = _idle_since_hold(all_idle, case) if is_contested else all_idle
         costly = _swaps(case) or (bool(idle) and not any(each.treatment.lend for each in idle))
         turn = _after(case.track.early_turn, elapsed_s, now_s, costly=costly)
         # It outlasts a short waking, or a camera's bursts would pause it again and again.

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from k3sprio.config.settings import Config
-from k3sprio.model.names import some_of
+from k3sprio.model.names import MOST_NAMED, some_of
 from k3sprio.model.plans import Action, Backoff, Gaps, Pool, Reservations, Track, Treatment, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Node, Override, Snapshot, Usage
@@ -106,6 +106,10 @@ class Scene:
     def idle_claims(self) -> Sequence[Case]:
         return [case for case in self.claims if case.track.activity.is_idle(self.now_s)]
 
+    @property
+    def priority_is_busy(self) -> bool:
+        return len(self.idle_claims) < len(self.claims)
+
     @cached_property
     def urgent_starts(self) -> Sequence[Case]:
         """The starts that batch work makes way for. One that is idle may be waiting for it."""
@@ -125,7 +129,7 @@ class Scene:
     @cached_property
     def is_calm(self) -> bool:
         """Whether no priority work would mind if batch work's memory were moved."""
-        return self.all_lend and len(self.idle_claims) == len(self.claims)
+        return self.all_lend and not self.priority_is_busy
 
     @property
     def ram_is_tight(self) -> bool:
@@ -172,7 +176,7 @@ Restraints = Mapping[Case, Restraint]
 
 
 def titles(cases: Sequence[Case]) -> str:
-    return some_of([case.workload.title for case in cases])
+    return some_of([case.workload.title for case in cases[:MOST_NAMED]], len(cases))
 
 
 def total_charge(cases: Iterable[Case]) -> Resources:

@@ -17,9 +17,10 @@ from k3sprio.kube.informer import Informer
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model.quantities import MIB
 from tests.bench.measuring import ROUNDS, Samples
-from tests.bench.test_plan import MOST_RATIO, crowded, decide
+from tests.bench.test_plan import MOST_RATIO
 from tests.fast.cluster.manifests import pod, running
 from tests.fast.history.journals import busy_weeks, long_queue, written
+from tests.fast.policy.crowds import crowded, decide
 
 ROWS = 10_000
 

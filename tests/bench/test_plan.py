@@ -3,66 +3,24 @@
 import gc
 import time
 import tracemalloc
-from dataclasses import replace
 
 import pytest
 
 from k3sprio.engine.loop import Engine
-from k3sprio.engine.transitions import Transitions
-from k3sprio.model.plans import State
-from k3sprio.model.quantities import GIB
 from k3sprio.model.workloads import Phase
-from k3sprio.policy.planner import plan
 from tests.bench.measuring import ROUNDS, Samples
 from tests.fast.builders import (
     QUEUED,
     batch,
-    config,
     in_phase,
-    node,
     observation,
-    pod,
     priority,
-    snapshot,
-    using,
 )
+from tests.fast.policy.crowds import CONFIG, FEW, MANY, crowded, decide
 
-CONFIG = config("rules: [{match: {namespace: 'ml-*', owner: Job}, role: batch}]")
-FEW, MANY = 110, 1100
 MOST_RATIO = 12  # ten times the pods, and sorting them
 # A tenth of them has enough priority pods to fill the table of earlier peaks.
 LIFETIMES, AT_ONCE = 30_000, 10
-
-
-def crowded(count, *, with_priority):
-    """A box in proportion to its pods, where some are queued, some paused and some throttled."""
-    makers = [pod, pod, priority if with_priority else pod, *[batch] * 8]
-    pods = [
-        makers[number % 11](
-            f"pod-{number}",
-            cpu="500m",
-            memory="1Gi",
-            priority=number * 7 % 5,
-            created_at=number * 37 % 101,
-            **(QUEUED if number % 11 > 8 else {}),
-        )
-        for number in range(count)
-    ]
-    usage = {each.uid: using("300m", "500Mi") for each in pods if each.working}
-    on = node(cpu=count // 4, memory=count * GIB * 6 // 10, swap=count * GIB)
-    return snapshot(*pods, on=on, usage=usage)
-
-
-def decide(seen, *, and_tell):
-    """The first plan takes victims; the later ones rotate them and give turns."""
-    state, chronicle = State(), Transitions()
-    for now_s in (0, 10, 700, 710):
-        seen = replace(seen, now_s=now_s)
-        wanted = plan(seen, state, CONFIG)
-        state = wanted.state
-        if and_tell:
-            chronicle.news(seen, wanted)
-    return wanted
 
 
 @pytest.mark.parametrize("and_tell", [False, True], ids=["plan", "plan and journal"])

@@ -51,6 +51,15 @@ def test_a_long_job_that_overtook_delays_the_first_for_a_bounded_time(make, bloc
     assert rig.seconds_until("large", "none") <= MAX_PAUSE_S
 
 
+def test_two_that_were_overtaken_are_admitted_one_plan_apart():
+    waiting = queued("first", "3Gi", 1), queued("second", "3Gi", 2)
+    rig = Rig(batch("inside", memory="5Gi"), *waiting).wait()
+    rig.add(queued("small", "2Gi", 3)).start("small")
+    rig.add(batch("small", memory="6Gi", created_at=3)).remove("inside").wait(MAX_PAUSE_S)
+    assert (rig.verdict("first"), rig["second"].action) == ("none waited-long", "queue")
+    assert rig.start("first")["second"].action == "none"
+
+
 def test_a_stream_of_small_jobs_does_not_keep_a_paused_one_from_its_turn_in_memory():
     rig = Rig(batch("a", memory="7Gi"), batch("b", memory="7Gi")).wait()
     (paused,), admitted = rig.having("pause"), 0
