@@ -1,7 +1,6 @@
 """The work of a small site: a camera, an urgent CronJob, and a queue of real batch Jobs."""
 
 import copy
-from datetime import datetime
 from pathlib import Path
 
 from tests.lab.harness import pods, programs
@@ -9,7 +8,7 @@ from tests.lab.harness.pods import resources, worker
 
 CRON_EVERY_MINUTES, FIRST_CRON_MINUTE = 5, 2
 BATCH_CPU_MILLIS = 500
-# In passes or transactions. Each Job takes one or two minutes on the idle box.
+# In passes or transactions. Each Job takes 30 to 80 s on the idle box.
 AMOUNTS = {"jvm": ["1500"], "python": ["30"], "ffmpeg": [], "postgres": ["3000"]}
 # A Job whose pod was preempted starts again at once, as Kubernetes' manual advises.
 RETRY_IF_PREEMPTED = {
@@ -21,13 +20,13 @@ def camera(begin_epoch_s, minutes, priority_class):
     container = programs.container("python3 -c", resources("1", "1000Mi"))
     source = Path(__file__).with_name("camera.py").read_text()
     container["command"] += [source, str(begin_epoch_s), str(60 * minutes)]
-    return _of_class(pods.priority("camera", container, **programs.POD_SPEC), priority_class)
+    return pods.priority("camera", container, priority_class=priority_class, **programs.POD_SPEC)
 
 
 def cronjob(begin_epoch_s, minutes, priority_class):
     """Its manifest, and when each run is due."""
     container = worker(mib=700, threads=1, steps=30000, requests=resources("500m", "750Mi"))
-    job = pods.job(_of_class(pods.priority("urgent", container), priority_class))
+    job = pods.job(pods.priority("urgent", container, priority_class=priority_class))
     offsets = range(FIRST_CRON_MINUTE, minutes, CRON_EVERY_MINUTES)
     due_epochs_s = [begin_epoch_s + 60 * offset for offset in offsets]
     spec = {
@@ -53,12 +52,3 @@ def batch_job(number):
 
 def program_of(pod):
     return next(each for each in programs.ALL if pod["metadata"]["name"].startswith(each.name))
-
-
-def epoch_s(timestamp):
-    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
-
-
-def _of_class(pod, priority_class):
-    pod["spec"]["priorityClassName"] = priority_class
-    return pod

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from k3sprio.kube.timestamps import parse_time
 from tests.bench import small_site as site
 from tests.bench.chart import draw
 from tests.bench.measuring import Samples
@@ -54,7 +55,7 @@ class Queue:
 
     def _settle(self, pod):
         status, name = pod["status"], pod["metadata"]["name"]
-        ran_s = time.time() - site.epoch_s(status["startTime"]) if "startTime" in status else 0
+        ran_s = time.time() - parse_time(status["startTime"]) if "startTime" in status else 0
         if status["phase"] == "Succeeded":
             program = site.program_of(pod)
             assert programs.result_in(Pod(self.ns, name).logs()) == program.undisturbed_result()
@@ -68,14 +69,14 @@ class Queue:
 
 
 def counters(lab):
-    return lab.swapped_mib()[1], float(lab.run("cat /proc/uptime").split()[1])
+    return lab.swapped_mib()[1], lab.idle_cpu_s()
 
 
 def cron_ends_s(lab, ns):
     jobs = lab.api.get(f"/apis/batch/v1/namespaces/{ns.name}/jobs")["items"]
     runs = (job for job in jobs if job["metadata"]["name"].startswith("urgent"))
     ends = (job["status"].get("completionTime") for job in runs)
-    return [site.epoch_s(end) if end else time.time() for end in ends]
+    return [parse_time(end) if end else time.time() for end in ends]
 
 
 def live(lab, setup):

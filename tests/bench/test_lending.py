@@ -90,7 +90,7 @@ def stream(ns, read_cpu_s):
 
 
 def beside_a_stream(lab, ns, found, setup):
-    readers = {"idle": lambda: float(lab.run("cat /proc/uptime").split()[1])}
+    readers = {"idle": lab.idle_cpu_s}
     if setup != ALONE:
         readers["batch"] = ns.submit(spinning_batch("200Mi")).wait_loaded().cpu_seconds
     if setup in (FIRST_RELEASE, OURS):

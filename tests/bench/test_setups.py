@@ -50,9 +50,8 @@ def play(lab, setup, found):
     ns, began = lab.namespace(), time.monotonic()
     batch = start_jobs(ns, setup)
 
-    manifest = pods.priority("urgent", SERVER)
-    if setup == WAITING:
-        manifest["spec"]["priorityClassName"] = pods.NEVER_CLASS
+    priority_class = pods.NEVER_CLASS if setup == WAITING else pods.URGENT_CLASS
+    manifest = pods.priority("urgent", SERVER, priority_class=priority_class)
     urgent, start_s = timed_start(ns, manifest)
     urgent.wait_done(LONG_S)
     lab.kubectl("wait", "-n", ns.name, "jobs", "--all", "--for=condition=Complete", "--timeout=10m")

@@ -5,11 +5,11 @@ import pytest
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import resources, worker
 from tests.lab.harness.settings import NODE_NAME
-from tests.lab.scenarios import MOST_OF_THE_NODE, REACTION_S, wait_event
+from tests.lab.scenarios import LEDGER, MOST_OF_THE_NODE, REACTION_S, wait_event
 
 REQUESTS = resources("100m", "64Mi")
 LIMITS = resources("200m", "128Mi")
-LEDGER, GATE = "k3sprio.io/ledger", {"name": "k3sprio.io/queue"}
+GATE = {"name": "k3sprio.io/queue"}
 RULES = [
     {"match": {"labels": {"app": "by-rule"}}, "role": "batch"},
 ]

@@ -163,6 +163,10 @@ class Lab:
         words = guest.run("grep -E '^pswp(in|out) ' /proc/vmstat").split()
         return int(words[1]) / 256, int(words[3]) / 256
 
+    def idle_cpu_s(self):
+        """Since it booted, of all its CPUs together."""
+        return float(guest.run("cat /proc/uptime").split()[1])
+
     def available_mib(self):
         return int(guest.run("grep MemAvailable /proc/meminfo").split()[1]) / 1024
 

@@ -67,8 +67,8 @@ def batch(name, *containers, **more):
     return pod(name, *containers, role="batch", **more)
 
 
-def priority(name, *containers, **more):
-    return pod(name, *containers, role="priority", priorityClassName=URGENT_CLASS, **more)
+def priority(name, *containers, priority_class=URGENT_CLASS, **more):
+    return pod(name, *containers, role="priority", priorityClassName=priority_class, **more)
 
 
 def priority_class(name, **more):
