@@ -1,4 +1,5 @@
 import time
+from functools import partial
 
 import pytest
 
@@ -78,7 +79,8 @@ def test_a_cordon_warns_on_a_single_node_and_is_undone(rig):
     rig.wait_for_remedy("UncordonSucceeded")
     assert (rig.cordoned, rig.note) == (False, {})
 
-    rig.health.node_changed(rig.api.node, peers=2)
+    rig.api.watch = partial(rig.health.node_changed, peers=2)  # for the writes under way, too
+    rig.api.change({})
     assert rig.status()["notices"] == []
 
 
