@@ -18,6 +18,7 @@ SSH = (
 )
 KERNEL_ARGS = (
     "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 systemd.wants=labquota.slice "
+    "panic=1 "  # The emulator can make the kernel panic as it boots; see docs/lab.md.
     "mitigations=off norandmaps init_on_alloc=0"  # These only spare the emulator work.
 )
 
