@@ -50,9 +50,10 @@ def test_an_always_on_service_claims_the_box_only_while_it_is_busy(ns, batch):
     wait_free(batch)
 
 
-def test_an_unschedulable_priority_pod_triggers_nothing(ns, batch):
+def test_an_unschedulable_priority_pod_triggers_nothing(lab, ns, batch):
+    """Until the service hears the scheduler's answer, the pod counts as starting."""
     urgent = ns.submit(pods.priority("nowhere", nodeSelector={"no": "such-node"}))
-    wait_for(lambda: urgent.get()["status"].get("conditions"), REACTION_S, "the scheduler")
+    wait_for(lambda: lab.service.explain(urgent)["reason"] == "unschedulable", REACTION_S, "that")
     wait_free(batch)
     holds(lambda: is_free(batch), 5, "batch runs")
 
