@@ -152,7 +152,9 @@ class Lab:
 
     def swap_off(self):
         self.set_zswap(False)
-        guest.run(f"swapoff -a && rm -f {SWAP_FILE} && {{ ! [ -e /dev/zram0 ] || rmmod zram; }}")
+        guest.run(f"swapoff -a && rm -f {SWAP_FILE}")
+        # udev opens the device when swap lets go of it.
+        guest.run("if [ -e /dev/zram0 ]; then udevadm settle && rmmod zram; fi")
 
     def oom_kills(self):
         """How many processes the kernel has killed for memory since it booted."""
