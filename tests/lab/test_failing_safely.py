@@ -116,7 +116,7 @@ def test_nothing_stays_restrained_when_the_service_dies_or_hangs(lab, held, sign
 
 
 def test_restraints_keep_working_while_the_api_server_is_down(lab, ns, held):
-    pid, freezer = lab.service.pid(), f"{held.paused.cgroup_path()}/cgroup.freeze"
+    pid, freezer = lab.service.pid(), f"{held.paused.leaf_cgroup_path()}/cgroup.freeze"
     lab.stop_api_server()
 
     holds(lambda: lab.run(f"cat {freezer}") == "1", 5, "the pause lasts")
@@ -132,7 +132,7 @@ def test_restraints_keep_working_while_the_api_server_is_down(lab, ns, held):
 
 
 def test_release_needs_neither_the_service_nor_the_api_server(lab, held):
-    freezer = f"{held.paused.cgroup_path()}/cgroup.freeze"
+    freezer = f"{held.paused.leaf_cgroup_path()}/cgroup.freeze"
     lab.put(DROP_IN, "[Service]\nExecStopPost=\nRestart=no\n")
     lab.run("systemctl daemon-reload")
     wait_held(held)
@@ -172,7 +172,7 @@ def test_a_stop_lifts_restraints_and_keeps_swap_and_the_queue(lab, ns, held):
 
 
 def test_batch_resumes_when_priority_ends_while_the_api_server_is_down(lab, held):
-    freezer = f"{held.paused.cgroup_path()}/cgroup.freeze"
+    freezer = f"{held.paused.leaf_cgroup_path()}/cgroup.freeze"
     address = held.urgent.get()["status"]["podIP"]
     lab.stop_api_server()
 

@@ -82,7 +82,7 @@ def test_priority_runs_entirely_in_ram(during):
 
 def test_the_kernel_would_kill_batch_before_priority(lab, during):
     def score(pod):
-        return int(lab.run(f"cat /proc/{pod.cgroup('cgroup.procs').split()[0]}/oom_score_adj"))
+        return int(lab.run(f"cat /proc/{pod.pid()}/oom_score_adj"))
 
     assert score(during.batch) == 1000
     assert score(during.urgent) < 0

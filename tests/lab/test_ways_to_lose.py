@@ -241,7 +241,7 @@ def test_a_forged_ledger_on_a_normal_pod_holds_nothing_back(ns):
 
 def test_only_its_own_is_touched_and_oom_scores_are_put_back(lab, ns):
     normal, urgent = ns.start(pods.pod("normal")), ns.start(pods.priority("urgent"))
-    score = f"cat /proc/{urgent.cgroup('cgroup.procs').split()[0]}/oom_score_adj"
+    score = f"cat /proc/{urgent.pid()}/oom_score_adj"
     wait_for(lambda: lab.run(score) == "-100", REACTION_S, "the priority pod's score")
     for pod in (normal, urgent):
         lab.run(f"echo 1 >{pod.cgroup_path()}/cgroup.freeze")

@@ -156,13 +156,23 @@ class Pod:
             self._cgroups[identifier] = path
         return self._cgroups[identifier]
 
+    def leaf_cgroup_path(self, container="main"):
+        """Where its processes are, which under crun is a child of the container's cgroup."""
+        path = self.cgroup_path(container)
+        if path not in self._cgroups:
+            self._cgroups[path] = guest.run(f"find {path} -type d").splitlines()[-1]
+        return self._cgroups[path]
+
     def cgroup(self, file, container="main"):
         """A file of a container's cgroup. `../FILE` is the pod's."""
         return guest.run(f'echo "$(<{self.cgroup_path(container)}/{file})"')
 
     def is_frozen(self, container="main"):
         """True while paused, but for the moments in which a pod that keeps its probes is woken."""
-        return "frozen 1" in self.cgroup("cgroup.events", container)
+        return "frozen 1" in guest.run(f"cat {self.leaf_cgroup_path(container)}/cgroup.events")
+
+    def pid(self):
+        return int(guest.run(f"head -n1 {self.leaf_cgroup_path()}/cgroup.procs"))
 
     def cpu_cap(self, container="main"):
         """The tighter of the container's and the pod's `cpu.max` in CPUs, or None."""
