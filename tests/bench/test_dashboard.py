@@ -4,16 +4,10 @@ Costs are the dashboard's CPU time, which other work on the machine hardly chang
 million rows takes minutes; K3SPRIO_BENCH_HISTORY names a file to keep them in.
 """
 
-import fcntl
 import os
-import pty
 import random
 import select
-import struct
-import subprocess
-import sys
 import tempfile
-import termios
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +19,7 @@ from k3sprio.model.quantities import MIB
 from tests.bench.measuring import ROUNDS, Samples
 from tests.fast.history.journals import busy_weeks, written
 from tests.fast.tui.rig import Rig, pod
+from tests.fast.tui.terminal import top_on_a_terminal
 
 ROWS = 1_000_000
 WATCH_S = 15
@@ -58,12 +53,12 @@ class Top:
 
     def output(self, duration_s):
         ready, _, _ = select.select([self._terminal], [], [], duration_s)
-        return os.read(self._terminal, 1 << 16) if ready else b""
+        return self._terminal.read(1 << 16) if ready else b""
 
     def cost_ms(self, keys, *texts, since_s=None):
         """From a key until the texts have been drawn."""
         since_s = self.cpu_s if since_s is None else since_s
-        os.write(self._terminal, keys)
+        self._terminal.write(keys)
         seen, deadline_s = b"", time.monotonic() + 120
         while not all(text.encode() in seen for text in texts):
             assert time.monotonic() < deadline_s, seen[-2000:]
@@ -81,22 +76,8 @@ class Top:
 
 @contextmanager
 def top(rig, history):
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
-    settings = {
-        "TERM": "xterm-256color",
-        "LANG": "C.UTF-8",
-        "K3SPRIO_SOCKET": rig.client.path,
-        "K3SPRIO_HISTORY": history,
-    }
-    command = [sys.executable, "-m", "k3sprio", "top"]
-    with subprocess.Popen(command, env=settings, stdin=theirs, stdout=theirs, stderr=theirs) as run:
-        try:
-            yield Top(run, ours)
-        finally:
-            run.kill()
-            os.close(ours)
-            os.close(theirs)
+    with top_on_a_terminal(rig.client.path, history) as (process, terminal):
+        yield Top(process, terminal)
 
 
 @pytest.fixture(scope="module")

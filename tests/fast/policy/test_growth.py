@@ -1,4 +1,4 @@
-"""No step goes through all pods for each pod. Calls are counted, since times would vary."""
+"""Planning grows in step with the pods of a crowded box. Calls are counted, since times vary."""
 
 import cProfile
 

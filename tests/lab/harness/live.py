@@ -87,7 +87,7 @@ class Pod:
         self.namespace = namespace.name
         self.key = f"{namespace.name}/{name}"
         self.path = f"{namespace.path}/pods/{name}"
-        self._cgroups = {}
+        self._cgroups_by_id, self._leaves_by_cgroup = {}, {}
 
     def __repr__(self):
         return self.key
@@ -149,19 +149,19 @@ class Pod:
     def cgroup_path(self, container="main"):
         """A container's cgroup on the box, under either driver."""
         identifier = self.containers()[container]["containerID"].partition("://")[2]
-        if identifier not in self._cgroups:
+        if identifier not in self._cgroups_by_id:
             search = f"find /sys/fs/cgroup/kubepods* -type d -name '*{identifier}*'"
             if not (path := guest.attempt(search).stdout.strip()):
                 raise FileNotFoundError(f"{container} of {self} has no cgroup")
-            self._cgroups[identifier] = path
-        return self._cgroups[identifier]
+            self._cgroups_by_id[identifier] = path
+        return self._cgroups_by_id[identifier]
 
     def leaf_cgroup_path(self, container="main"):
         """Where its processes are, which under crun is a child of the container's cgroup."""
         path = self.cgroup_path(container)
-        if path not in self._cgroups:
-            self._cgroups[path] = guest.run(f"find {path} -type d").splitlines()[-1]
-        return self._cgroups[path]
+        if path not in self._leaves_by_cgroup:
+            self._leaves_by_cgroup[path] = guest.run(f"find {path} -type d").splitlines()[-1]
+        return self._leaves_by_cgroup[path]
 
     def cgroup(self, file, container="main"):
         """A file of a container's cgroup. `../FILE` is the pod's."""
