@@ -244,7 +244,8 @@ def service_killed_while_it_copies(stage):
     def copied_mib():
         return int(reader.cgroup("memory.stat").partition("swapcached ")[2].split()[0]) / 2**20
 
-    wait_for(lambda: copied_mib() >= 16, 300, "the copy to begin", poll_s=0.5)
+    # With no CPU to spare, copying gets 2% of the node, and the JVM may be ahead of the reader.
+    wait_for(lambda: copied_mib() >= 16, 900, "the copy to begin", poll_s=0.5)
     assert copied_mib() < 0.9 * READER_MIB, "the copy has ended already"
     _end_service(stage, "KILL")
     yield
