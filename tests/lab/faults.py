@@ -138,7 +138,7 @@ def disk_full(stage):
     assert "No space" in stage.lab.attempt(f"cat /dev/zero >{STATE}/filler").stderr
     stage.move_on()  # so that there is history to write
     yield
-    stage.lab.run(f"rm {STATE}/filler")
+    stage.lab.run(f"rm {STATE}/filler && sync -f {STATE}")  # or a power cut would bring it back
 
 
 @fault(14)
@@ -186,8 +186,9 @@ def clock_jumps(stage):
 
 @fault(14)
 def second_node_joins(stage):
-    lab = stage.lab
-    node = {"metadata": {"name": "other"}, "spec": {"unschedulable": True}}
+    """It never reports, so without an ID of its own it would pass for this node's former name."""
+    lab, status = stage.lab, {"nodeInfo": {"machineID": "another-machine"}}
+    node = {"metadata": {"name": "other"}, "spec": {"unschedulable": True}, "status": status}
     lab.api.create({"apiVersion": "v1", "kind": "Node"} | node)
 
     def is_noticed():
