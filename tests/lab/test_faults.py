@@ -160,6 +160,10 @@ def test_it_starts_on_a_disk_with_room_for_only_part_of_the_wal_index(stage):
     lab = stage.lab
     wait_for(lambda: not any("History" in n for n in lab.service.status()["notices"]), 30, "it")
     assert lab.service.history()
+    # A fault may have damaged the WAL where only a recovery reads it, so begin a new history.
+    lab.run(f"rm {STATE}/history.db")
+    stage.move_on()
+    wait_for(lab.service.history, 60, "the new history")
     lab.run(
         f"systemctl kill -s KILL k3sprio; systemctl stop k3sprio; cd {STATE} &&"
         "test -s history.db-wal && : >history.db-shm && { cat /dev/zero >filler; sync;"
