@@ -52,6 +52,17 @@ def timed_start(ns, manifest):
     return pod, time.monotonic() - began
 
 
+def count_cpus(read_cpu_s):
+    """Gives a function that tells how fast each count of CPU seconds has risen since now."""
+    before_s, began_s = {name: read() for name, read in read_cpu_s.items()}, time.monotonic()
+
+    def cpus():
+        took_s = time.monotonic() - began_s
+        return {name: (read() - before_s[name]) / took_s for name, read in read_cpu_s.items()}
+
+    return cpus
+
+
 def rates(workers, duration_s):
     """Each worker's steps per second and CPUs, by its own clock."""
     before = [worker.ask(timeout_s=30) for worker in workers]

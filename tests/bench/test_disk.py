@@ -14,6 +14,14 @@ WRITERS = {"direct": "oflag=direct", "buffered": "conv=fsync"}
 WRITES, GAP_S = 15, 0.6
 
 
+def synced_writes_s(pod):
+    times_s = []
+    for _ in range(WRITES):
+        time.sleep(GAP_S)
+        times_s.append(pod.ask("/sync/25", timeout_s=60)["sync_us"] / 1e6)
+    return times_s
+
+
 @pytest.fixture(scope="module")
 def measured(lab):
     found = {kind: Samples(f"A synced write beside {kind} writes", "s") for kind in WRITERS}
@@ -24,9 +32,8 @@ def measured(lab):
             if setup != IDLE:
                 ns.start(disk_writer(flag))
             urgent = ns.submit(pods.on_the_slow_disk(pods.priority("urgent"))).wait_loaded()
-            for _ in range(WRITES):  # the first ones count too, although they come before any cap
-                time.sleep(GAP_S)
-                found[kind][setup].append(urgent.ask("/sync/25", timeout_s=60)["sync_us"] / 1e6)
+            # The first ones count too, although they come before any cap.
+            found[kind][setup] += synced_writes_s(urgent)
             ns.empty()
             lab.run("rm -f /swap/batch /swap/synced")
 

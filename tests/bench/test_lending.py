@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.bench.measuring import ROUNDS, Samples, rates
+from tests.bench.measuring import ROUNDS, Samples, count_cpus, rates
 from tests.lab import blocking
 from tests.lab.harness import pods
 from tests.lab.harness.pods import resources, worker
@@ -83,10 +83,9 @@ def stream(ns, read_cpu_s):
             time.sleep(JOB_EVERY_S)
 
     submit_for(LEAD_IN_S)
-    before_s, began_s = {name: read() for name, read in read_cpu_s.items()}, time.monotonic()
+    cpus = count_cpus(read_cpu_s)
     submit_for(STREAM_S)
-    took_s = time.monotonic() - began_s
-    return {name: (read() - before_s[name]) / took_s for name, read in read_cpu_s.items()}
+    return cpus()
 
 
 def beside_a_stream(lab, ns, found, setup):
@@ -160,6 +159,7 @@ def test_batch_gets_the_cpu_that_a_stream_of_small_jobs_leaves(lab):
     ended = Samples("Those Jobs that had ended when the stream did", "Jobs")
     setups = ALONE, STOCK, FIRST_RELEASE, OURS
     measure(lab, partial(beside_a_stream, lab), setups, stream=cpus, ended=ended)
+    assert cpus.median(ALONE) > 0.2, "This host is too slow: the stream alone fills the node."
     cpus.judge(OURS, target=0.8, regression=0.2)
 
 

@@ -1,7 +1,7 @@
 """What running priority work loses to batch work, and what batch gets of the rest.
 
 The targets are held against work done. The emulator's speed wanders from one minute to the next,
-so the CPU time that the pod gets is shown beside it.
+so the CPU time that the pod gets is shown beside it, with what the service and batch work take.
 """
 
 import time
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.bench.measuring import ROUNDS, Samples, rates
+from tests.bench.measuring import ROUNDS, Samples, count_cpus, rates
 from tests.lab.harness import pods
 from tests.lab.harness.pods import resources, worker
 from tests.lab.scenarios import wait_paused, wait_throttled
@@ -40,8 +40,11 @@ def start_saturating(ns, qos):
     return ns.submit(pods.priority("urgent", container)).wait_loaded()
 
 
-def sample(found, setup, urgent):
+def sample(found, setup, urgent, **read_cpu_s):
+    others = count_cpus(read_cpu_s)
     ((steps_per_s, cpus),) = rates([urgent], WINDOW_S)
+    for name, used in others().items():
+        found.others[f"{setup}: {name}"].append(used)
     found.steps[setup].append(steps_per_s)
     found.cpus[setup].append(cpus)
 
@@ -53,6 +56,7 @@ def throughput(lab):
         qos: SimpleNamespace(
             steps=Samples(f"{qos} priority pod, throughput", "steps/s"),
             cpus=Samples(f"{qos} priority pod, CPU", "CPUs"),
+            others=Samples(f"Beside the {qos} pod, CPU", "CPUs"),
         )
         for qos in LIMITS
     }
@@ -64,13 +68,14 @@ def throughput(lab):
 
         lab.service.start()
         batch = batch_ns.submit(spinning_batch()).wait_loaded()
+        readers = {"service": lab.service.cpu_s, "batch": batch.cpu_seconds}
         for qos in LIMITS:
             urgent = start_saturating(ns, qos)
             for setup, (mode, wait) in MODES.items():
                 annotations = {"k3sprio.io/on-priority": mode}
                 lab.api.patch(batch.path, {"metadata": {"annotations": annotations}})
                 wait(batch)
-                sample(found[qos], setup, urgent)
+                sample(found[qos], setup, urgent, **readers)
             ns.empty()
         batch_ns.empty()
         lab.service.stop()
