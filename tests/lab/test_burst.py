@@ -8,6 +8,7 @@ import pytest
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import resources, worker
 from tests.lab.scenarios import (
+    PAUSE,
     REACTION_S,
     WIDTH,
     large_batch,
@@ -48,6 +49,22 @@ def test_a_wide_job_is_queued_whole(lab, ns):
     # Over HTTP/1.1 the API server would have opened dozens, and still keep 25 of them.
     connections = lab.run("ss -Htn state established sport = :10281").splitlines()
     assert 1 <= len(connections) <= 2, connections
+
+
+@pytest.mark.xfail(reason="the pod watch falls behind; see docs/limits.md", raises=AssertionError)
+def test_priority_work_is_seen_while_a_wide_job_is_deleted(lab, ns):
+    busy = worker(threads=2, requests=resources("50m", "16Mi"))
+    batch = ns.submit(pods.batch("batch", busy, annotations=PAUSE)).wait_loaded()
+    wide = lab.namespace()
+    submit_wide_job(wide)
+    wait_wide_job_queued(wide)
+
+    wide.delete()
+    ns.start(pods.priority("urgent"))
+
+    paused_in_time = batch.is_frozen()
+    wait_for(batch.is_frozen, 240, "the service to catch up")  # for the next test's sake
+    assert paused_in_time, "the priority pod was running before batch work made way"
 
 
 def test_a_wide_job_amid_swapping_and_then_a_kill(lab, ns):
