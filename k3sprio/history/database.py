@@ -16,6 +16,7 @@ from k3sprio.model.names import GROUP, HISTORY_FILE
 
 BUSY_TIMEOUT_S = 2
 LEAST_FREE_BYTES = 1 << 20
+_WAL_HEADER_BYTES = 32
 
 
 class NewerFormatError(K3sprioError):
@@ -115,7 +116,15 @@ def _option_for_reading(path: Path) -> str:
     if not is_disk_full(path):
         return "mode=ro"
     # Even a reader writes to the WAL's index, unless it is told not to.
-    return "mode=ro&readonly_shm=1" if _wal_files(path)[0].exists() else "immutable=1"
+    return "mode=ro&readonly_shm=1" if _wal_has_frames(path) else "immutable=1"
+
+
+def _wal_has_frames(path: Path) -> bool:
+    """With `readonly_shm`, SQLite retries a WAL that has only its header for 10 s, and fails."""
+    try:
+        return _wal_files(path)[0].stat().st_size > _WAL_HEADER_BYTES
+    except FileNotFoundError:
+        return False
 
 
 def _connect(path: Path, option: str) -> Database:

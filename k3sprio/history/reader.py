@@ -112,4 +112,6 @@ class History:
             return f"You may not read {self.path}. Use sudo, or join the group {GROUP}"
         if database.is_damage(error):
             return f"{self.path} is damaged ({error}). Move it away; the service begins a new one"
+        if database.is_disk_full(self.path):  # SQLite cannot recover a WAL without writing
+            return f"Cannot read {self.path} while its disk is full ({error}). Free some space"
         return f"Cannot read {self.path}: {error}"

@@ -262,6 +262,34 @@ def test_on_a_nearly_full_disk_no_file_is_touched_and_all_can_be_read(path, star
     assert len(History(path).newest()) == len(STORY)
 
 
+def left_by_a_kill(path, damage):
+    """A copy of the history, with a WAL that was never closed."""
+    copy = path.with_name("copy.db")
+    with closing(sqlite3.connect(path)) as writer:
+        writer.execute("CREATE TABLE extra (x)")
+        for suffix, change in {"": bytes, "-shm": bytes, "-wal": damage}.items():
+            Path(f"{copy}{suffix}").write_bytes(change(Path(f"{path}{suffix}").read_bytes()))
+    return copy
+
+
+@pytest.mark.parametrize("wal_bytes", [0, 31, 32, 33, 5000, None])
+def test_a_full_disk_may_cut_the_wal_short_anywhere(path, monkeypatch, wal_bytes):
+    written(path, STORY)
+    copy = left_by_a_kill(path, lambda wal: wal[:wal_bytes])
+    monkeypatch.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
+    assert len(History(copy).newest()) == len(STORY)
+
+
+def test_a_damaged_wal_on_a_full_disk_is_read_once_there_is_room(path, monkeypatch):
+    written(path, STORY)
+    copy = left_by_a_kill(path, lambda wal: b"x" * 32 + wal[32:])
+    with monkeypatch.context() as full:
+        full.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
+        with pytest.raises(K3sprioError, match=r"while its disk is full .* Free some space"):
+            History(copy).newest()
+    assert len(History(copy).newest()) == len(STORY)
+
+
 def test_odd_entries_do_not_stop_the_writer(path, start):
     recorder = start()
     for odd in (
