@@ -1,4 +1,4 @@
-"""Ends the dashboard with its terminal, also where no SIGHUP comes, as under nohup or setsid.
+"""Ends the dashboard with its terminal, also where no SIGHUP comes, as under setsid.
 
 Textual would go on reading the end of its input, on a whole CPU. It cannot exit in order either,
 since that writes to the terminal.
