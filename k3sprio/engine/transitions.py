@@ -163,11 +163,14 @@ class _Story:
         if self._workload.working and not told.started:
             told.started = True
             yield self._entry(Verb.START, Reason.ROOM.value, "It is running")
+        # A queued pod that is deleted ends at once, and a wide Job has hundreds of them.
+        is_news = why.reason is not Reason.TERMINATING
+        is_news &= (action, why.reason) != (told.action, told.reason)
         change = partial(self._entry, causes=self._cause_uids, cpu_s=self._usage.cpu_used_s)
         if action is Action.NONE and told.action in (Action.THROTTLE, Action.PAUSE):
             message = f"{why}. It was held back for {human_duration(held_s)}"
             yield change(Verb.RESUME, why.reason.value, message, duration_s=held_s)
-        elif action is not Action.NONE and (action, why.reason) != (told.action, told.reason):
+        elif action is not Action.NONE and is_news:
             told.gated |= action is Action.QUEUE
             message = str(why)
             if why.reason in _CROWDED_OUT and self._cause_titles:

@@ -70,6 +70,13 @@ def test_a_job_from_the_queue_to_its_end(news):
     assert news(rig.remove("first")) == []
 
 
+def test_a_queued_pod_that_is_deleted_only_ends(news):
+    rig = Rig(batch("first", memory="5Gi"), batch("second", memory="5Gi", **QUEUED))
+    assert "queue second no-room" in news(rig)
+    assert news(rig.add(replace(rig.workloads["second"], deleting=True))) == []
+    assert news(rig.remove("second")) == ["finish second Deleted"]
+
+
 @pytest.mark.parametrize(
     ("fields", "told"),
     [
