@@ -28,8 +28,8 @@ from k3sprio.runtime.precedence import give_way
 
 _CONTENTS = "reservations and pauses by hand"
 _COMMAND_TIMEOUT_S = 10
-# Each new pod wakes the loop while the next ones wait for the webhook. So it gives way to them,
-# for this many times as long as its last reconcile took.
+# In a burst, each pod wakes the loop while the next ones wait for the webhook or the watch. So it
+# gives way to them, for this many times as long as its last reconcile took.
 _GIVE_WAY_FACTOR, _LONGEST_GIVE_WAY_S = 4, 3.0
 
 _Submission = tuple[Command, "Future[str]"]

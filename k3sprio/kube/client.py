@@ -19,6 +19,7 @@ from kubernetes.config import load_kube_config
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.workloads import Json
+from k3sprio.runtime.precedence import urgent_while_behind
 
 APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
@@ -109,7 +110,8 @@ class Api(Reader):
     def _lines(self, response: Any) -> Iterator[Json]:
         try:
             rest = b""
-            for chunk in response.stream(decode_content=True):
+            chunks = response.stream(decode_content=True)
+            for chunk in urgent_while_behind(chunks, response.fileno()):
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield from (json.loads(line) for line in lines if line)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:

@@ -23,7 +23,7 @@ _Write = Callable[[], object]
 
 class WorkQueue:
     def __init__(self, name: str, give_way_s: float = 0) -> None:
-        """Each write waits for up to `give_way_s` while the webhook is at work."""
+        """Each write waits for up to `give_way_s` while more urgent work goes on."""
         self._give_way_s = give_way_s
         self._waiting: dict[Hashable, tuple[_Write, bool]] = {}
         self._warned_s: dict[str, float] = {}  # by the error's text, less the object's name

@@ -5,11 +5,13 @@ The state is the process's, as the interpreter's lock is.
 """
 
 import os
+import select
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import groupby
 
-_urgent: set[int] = set()  # thread IDs
+_urgent: set[object] = set()
 _changed = threading.Condition()
 # Told True as urgent work begins, and False once none is left.
 listeners: list[Callable[[bool], None]] = []
@@ -17,18 +19,28 @@ listeners: list[Callable[[bool], None]] = []
 
 @contextmanager
 def urgently() -> Iterator[None]:
+    work = object()
     with _changed:
         if not _urgent:
             _announce(urgent=True)
-        _urgent.add(threading.get_ident())
+        _urgent.add(work)
     try:
         yield
     finally:
         with _changed:
-            _urgent.remove(threading.get_ident())
+            _urgent.remove(work)
             if not _urgent:
                 _announce(urgent=False)
                 _changed.notify_all()
+
+
+def urgent_while_behind(chunks: Iterable[bytes], socket_fd: int) -> Iterator[bytes]:
+    """A stream comes in order, so urgent news may wait behind a backlog of any length."""
+    poller = select.poll()
+    poller.register(socket_fd, select.POLLIN)
+    for has_backlog, run in groupby(chunks, lambda _: bool(poller.poll(0))):
+        with urgently() if has_backlog else nullcontext():
+            yield from run
 
 
 def _announce(*, urgent: bool) -> None:

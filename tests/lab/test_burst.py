@@ -51,7 +51,6 @@ def test_a_wide_job_is_queued_whole(lab, ns):
     assert 1 <= len(connections) <= 2, connections
 
 
-@pytest.mark.xfail(reason="the pod watch falls behind; see docs/limits.md", raises=AssertionError)
 def test_priority_work_is_seen_while_a_wide_job_is_deleted(lab, ns):
     busy = worker(threads=2, requests=resources("50m", "16Mi"))
     batch = ns.submit(pods.batch("batch", busy, annotations=PAUSE)).wait_loaded()
@@ -60,11 +59,11 @@ def test_priority_work_is_seen_while_a_wide_job_is_deleted(lab, ns):
     wait_wide_job_queued(wide)
 
     wide.delete()
-    ns.start(pods.priority("urgent"))
+    urgent, began_s = ns.submit(pods.priority("urgent")), time.monotonic()
 
-    paused_in_time = batch.is_frozen()
-    wait_for(batch.is_frozen, 240, "the service to catch up")  # for the next test's sake
-    assert paused_in_time, "the priority pod was running before batch work made way"
+    wait_for(batch.is_frozen, 240, "the pause")
+    lab.say(f"\npaused after {time.monotonic() - began_s:.1f} s")
+    assert urgent.phase() == "Pending", "it ran before batch work made way"
 
 
 def test_a_wide_job_amid_swapping_and_then_a_kill(lab, ns):

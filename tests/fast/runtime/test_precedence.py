@@ -1,3 +1,4 @@
+import socket
 import threading
 import time
 
@@ -6,7 +7,7 @@ import pytest
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.cgroup.writer import OwnWeight
 from k3sprio.runtime import precedence
-from k3sprio.runtime.precedence import give_way, urgently
+from k3sprio.runtime.precedence import give_way, urgent_while_behind, urgently
 from tests.fast.host.trees import fill
 
 
@@ -35,6 +36,40 @@ def test_urgent_work_that_failed_holds_nothing_up():
     with pytest.raises(KeyError), urgently():
         raise KeyError
     assert seconds_given(60) < 30
+
+
+@pytest.fixture
+def announced(monkeypatch):
+    told = []
+    monkeypatch.setattr(precedence, "listeners", [told.append])
+    return told
+
+
+@pytest.fixture
+def stream():
+    sender, receiver = socket.socketpair()
+    with sender, receiver:
+        chunks = iter(lambda: receiver.recv(1), b"")
+        yield sender.sendall, urgent_while_behind(chunks, receiver.fileno())
+
+
+def test_a_stream_is_urgent_only_while_more_of_it_waits(stream, announced):
+    send, chunks = stream
+    send(b"a")
+    assert (next(chunks), announced) == (b"a", [])
+    send(b"bcd")
+    assert (next(chunks), next(chunks), announced) == (b"b", b"c", [True])
+    assert (next(chunks), announced) == (b"d", [True, False])
+
+
+def test_a_stream_that_another_thread_drops_holds_nothing_up(stream, announced):
+    send, chunks = stream
+    send(b"ab")
+    next(chunks)
+    collector = threading.Thread(target=chunks.close)
+    collector.start()
+    collector.join()
+    assert announced == [True, False]
 
 
 @pytest.fixture
