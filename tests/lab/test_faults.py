@@ -57,7 +57,15 @@ class Stage:
         working = [each.wait_working().pod for each in self.programs]
         working += [pod.wait_loaded() for pod in (self.paused, self.throttled)]
         self.identities = {pod: pod.identity() for pod in working}
+        self._scopes = self._batch_scopes()
+        assert len(self._scopes) >= 2 * len(working), "each pod has a sandbox and a container"
         self.service_pid, self.oom_kills = self.lab.service.pid(), self.lab.oom_kills()
+
+    def _batch_scopes(self):
+        """A pod's status tells of a lost sandbox so late that the next fault would be blamed."""
+        uids = [uid.replace("-", "_") for uid, _ in self.identities.values()]
+        globs = (f"/sys/fs/cgroup/kubepods.slice/*/*{uid}.slice/*.scope" for uid in uids)
+        return set(self.lab.run(f"echo {' '.join(globs)}").split())
 
     def after_boot(self):
         """A power cut ends every container. They come back, and must be looked after again."""
@@ -106,6 +114,7 @@ class Stage:
         if self.alone:
             lab.service.wait_for_webhook()
         assert {pod: pod.identity() for pod in self.identities} == self.identities
+        assert self._batch_scopes() == self._scopes, "a container or a sandbox has ended"
         # Not the priority pod's restarts: containerd drops a container that it was starting.
         assert lab.oom_kills() == self.oom_kills
         assert lab.service.pid() == self.service_pid, "the service crashed"
