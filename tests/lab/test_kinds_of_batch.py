@@ -34,14 +34,17 @@ def batch(name, *others, annotations=PAUSE, spec=None, **container):
 
 SETUP = worker("setup", threads=1, steps=1, port=8081)
 SIDECAR = worker("sidecar", port=8082, requests=SMALL, restartPolicy="Always")
-ADOPTED = batch("adopted", livenessProbe=probe("http", period_s=10))
+# A kept probe also fails from the program's end until the runtime reports it, and under OnFailure
+# the kubelet would then run it again. A kill still shows, since it leaves no checksum.
+RUN_ONCE = {"restartPolicy": "Never"}
+ADOPTED = batch("adopted", spec=RUN_ONCE, livenessProbe=probe("http", period_s=10))
 KINDS = {
     "job": pods.job(batch("job", livenessProbe=probe("http")), activeDeadlineSeconds=36000),
     "guaranteed": batch("guaranteed", limits=SHARE),
     "sidecars": batch("sidecars", spec={"initContainers": [SETUP, SIDECAR]}),
     # These are woken for each probe, as the adopted one is.
     **{
-        kind: batch(kind, annotations=PAUSE | KEEP_PROBES, livenessProbe=probe(kind))
+        kind: batch(kind, annotations=PAUSE | KEEP_PROBES, spec=RUN_ONCE, livenessProbe=probe(kind))
         for kind in ("exec", "tcp", "grpc")
     },
 }
