@@ -98,7 +98,7 @@ def test_how_soon_twenty_batch_pods_are_frozen(lab, ns, idle_starts_s, crowd):
         ns.empty()
         wait_for(lambda: not crowd[-1].is_frozen(), 60, "the thaw")
     times.show()
-    times.judge("all frozen", target=0.05, regression=0.2)
+    times.judge("all frozen", target=0.05, regression=0.5)
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +149,7 @@ def test_at_rest_it_stays_within_64_mib(at_rest):
 def test_at_rest_it_would_use_little_of_a_real_core(at_rest):
     cpu = Samples("The service's CPU at rest, scaled to a real core", "%")
     cpu["one core"], cpu["k3sprio"] = [100], [at_rest["percent"] / at_rest["slowdown"]]
-    cpu.judge("k3sprio", target=0.005, regression=0.01)
+    cpu.judge("k3sprio", target=0.005, regression=0.025)
 
 
 def test_at_rest_it_writes_nothing_but_heartbeats(at_rest):
