@@ -75,9 +75,13 @@ def stay_alive(identities, duration_s):
     """Nothing in these pods, given with their `identity()`, is killed for a while."""
 
     def unchanged():
-        return all(pod.identity() == identity for pod, identity in identities.items())
+        # A pod that runs once keeps its identity when it is killed, and only its phase tells.
+        return all(
+            (pod.identity(), pod.phase()) == (identity, "Running")
+            for pod, identity in identities.items()
+        )
 
-    holds(unchanged, duration_s, f"nothing in {list(identities)} has restarted", poll_s=1)
+    holds(unchanged, duration_s, f"nothing in {list(identities)} has restarted or ended", poll_s=1)
 
 
 def our_events(pod):
