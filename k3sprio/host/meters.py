@@ -51,7 +51,7 @@ class NodeMeter:
         rates = self._rates.update(now_s, {"idle": idle_s, "in": in_bytes, "out": out_bytes})
         capacity = Resources(cpus * 1000, procfs.memory_bytes("MemTotal") or 0)
         idle_millis = max(0, round(rates.get("idle", cpus) * 1000))
-        free = Resources(idle_millis, procfs.memory_bytes("MemAvailable") or 0)
+        free = Resources(idle_millis, min(capacity.memory_bytes, procfs.available_bytes()))
         swap = replace(
             read_swap(procfs.path),
             in_bytes_per_s=round(rates.get("in", 0)),

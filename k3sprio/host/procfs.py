@@ -45,6 +45,16 @@ class Procfs:
         match = re.search(rf"^{field}:\s*(\d+)", self.read("meminfo") or "", re.MULTILINE)
         return int(match[1]) * KIB if match else None
 
+    def available_bytes(self) -> int:
+        """The memory that work could have without swapping."""
+        return (self.memory_bytes("MemAvailable") or 0) + self.zfs_cache_bytes()
+
+    def zfs_cache_bytes(self) -> int:
+        """What the ARC gives back on demand. It is no page cache, so MemAvailable leaves it out."""
+        rows = table_rows(self.read("spl/kstat/zfs/arcstats"))
+        stats = {row[0]: int(row[2]) for row in rows if row[0] in ("size", "c_min")}
+        return max(0, stats.get("size", 0) - stats.get("c_min", 0))
+
     def vmstat(self, *counters: str) -> list[int]:
         text = self.read("vmstat")
         return [number_after(f"{counter} ", text) for counter in counters]

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from k3sprio.host.meters import NodeMeter
 from k3sprio.host.procfs import Procfs, SwapArea
-from k3sprio.model.quantities import KIB
+from k3sprio.model.quantities import GIB, KIB
 from k3sprio.model.snapshots import Pressure
 from tests.fast.host.trees import fill
 
@@ -38,3 +39,12 @@ def test_zram_is_told_by_its_device_name(path, is_zram):
 def test_pressure_is_read_by_line_and_window(tmp_path):
     fill(tmp_path, {"pressure/memory": "some avg10=1.00 avg60=2.00\nfull avg10=3.00 avg60=4.50"})
     assert Procfs(str(tmp_path)).pressure("avg60") == Pressure(0, 2, 4.5, 0)
+
+
+@pytest.mark.parametrize(("arc_gib", "used_gib"), [(None, 14), (12, 3), (0.5, 14)])
+def test_the_zfs_cache_above_its_minimum_is_not_in_use(tmp_path, arc_gib, used_gib):
+    fill(tmp_path, {"meminfo": "MemTotal: 16777216 kB\nMemAvailable: 2097152 kB"})
+    if arc_gib:
+        rows = f"l2_size 4 {99 * GIB}\nc_min 4 {GIB}\nsize     4    {int(arc_gib * GIB)}"
+        fill(tmp_path, {"spl/kstat/zfs/arcstats": f"9 1 0x01 3 144 1 2\nname type data\n{rows}"})
+    assert NodeMeter(str(tmp_path)).measure(1).used.memory_bytes == used_gib * GIB
