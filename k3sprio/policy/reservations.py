@@ -1,11 +1,9 @@
 """Memory that is made free for priority work before its pod exists."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 from k3sprio.model import names
+from k3sprio.model.cron import next_run_at
 from k3sprio.model.plans import BY_HAND, Reservation, Reservations, Room, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import CronJob
@@ -71,23 +69,11 @@ def _wait_s(cronjob: CronJob, scene: Scene, lead_s: float) -> float | None:
     if not cronjob.will_run or treatment_of(cronjob.pod, scene.config).role is not Role.PRIORITY:
         return None
     now_at = scene.snapshot.now_at
-    if not (runs := _runs_around(cronjob.schedule, cronjob.time_zone, int(now_at // 60))):
+    next_at = next_run_at(cronjob.schedule, cronjob.time_zone, now_at)
+    if next_at is None or (wait_s := next_at - now_at) > lead_s:
         return None
-    last_at, next_at = runs
-    return next_at - now_at if next_at - now_at <= min(lead_s, (next_at - last_at) / 2) else None
-
-
-@lru_cache(maxsize=256)
-def _runs_around(schedule: str, time_zone: str, minute: int) -> tuple[float, float] | None:
-    """The last run and the next, as Unix times. With no zone it is the node's, as it is for k3s."""
-    from croniter import croniter  # most nodes never need it, and it costs memory
-
-    try:
-        now = datetime.fromtimestamp(minute * 60 + 30, ZoneInfo(time_zone) if time_zone else None)
-        last, following = (croniter(schedule, now) for _ in range(2))
-        return last.get_prev(datetime).timestamp(), following.get_next(datetime).timestamp()
-    except (KeyError, ValueError, OSError):  # such as `@every 1h`, which names no time
-        return None
+    is_second_half = next_run_at(cronjob.schedule, cronjob.time_zone, now_at - wait_s) == next_at
+    return wait_s if is_second_half else None
 
 
 def _key_of(case: Case) -> str:
