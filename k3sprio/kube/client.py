@@ -41,8 +41,6 @@ class ApiError(K3sprioError):
     def retryable(self) -> bool:
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
-    passing = retryable  # its name in earlier releases
-
 
 def find_kubeconfig(given: Path | None = None) -> Path:
     from_environment = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from k3sprio.kube import templates
 from k3sprio.kube.metadata import MetadataKey, read_metadata
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
@@ -46,14 +47,8 @@ def read_cronjob(cronjob: Json) -> ReplacingCronJob | None:
 
 
 def read_schedule(cronjob: Json) -> CronJob:
-    spec, job = cronjob["spec"], cronjob["spec"]["jobTemplate"]["spec"]
-    own = {key: cronjob["metadata"].get(key) for key in ("name", "namespace")}
-    own["ownerReferences"] = [{"kind": kind, "name": own["name"]} for kind in ("Job", "CronJob")]
-    template = job["template"]
-    pod = parse_pod({"metadata": (template.get("metadata") or {}) | own, "spec": template["spec"]})
-    width = job.get("parallelism", 1)
-    # A template is not defaulted, and a pod with no request gets its limit as one.
-    memory_bytes = pod.requests.memory_bytes or pod.limits.memory_bytes
+    spec, cronjob = cronjob["spec"], {**cronjob, "kind": "CronJob"}  # a list's items have none
+    pod = parse_pod(templates.template_pod(cronjob))
     # Its runs have no Job yet, so what that Job will say comes from the template.
     of_job = read_metadata("Job", spec["jobTemplate"])
     pod = replace(pod, inherited=(of_job[1],) if of_job else ())
@@ -61,7 +56,7 @@ def read_schedule(cronjob: Json) -> CronJob:
     is_running = bool(cronjob.get("status", {}).get("active"))
     return CronJob(
         pod=pod,
-        memory_bytes=memory_bytes * min(width, job.get("completions", width)),
+        memory_bytes=pod.requests.memory_bytes * templates.width(cronjob),
         schedule=spec["schedule"],
         time_zone=spec.get("timeZone") or "",
         will_run=not spec.get("suspend") and (overlaps or not is_running),

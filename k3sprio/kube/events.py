@@ -75,7 +75,7 @@ class EventRecorder:
 
     def __init__(self, api: Api) -> None:
         self._post = partial(post_event, api)
-        self._queue = self.errands = WorkQueue("events", _GIVE_WAY_S)  # as earlier releases name it
+        self._queue = WorkQueue("events", _GIVE_WAY_S)
         self._limit, self._lock = RateLimit(_BURST, _EVENT_EVERY_S), threading.Lock()
 
     def record(self, entries: Sequence[Event]) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
 
 from k3sprio.kube.timestamps import LATEST_AT, parse_time
 from k3sprio.model import names
@@ -74,19 +73,6 @@ class NodeView:
     def unreachable(self) -> bool:
         """Whether its kubelet has stopped reporting."""
         return "Ready" in self.conditions and self.conditions["Ready"].status == "Unknown"
-
-
-class NodeFacts(NodeView):
-    """The constructor of earlier releases."""
-
-    def __init__(self, name: str, capacity: Resources, allocatable: Resources, **more: Any) -> None:
-        super().__init__(name, capacity=capacity, allocatable=allocatable, **more)
-
-
-def read_node(node: Json) -> NodeFacts:
-    """What earlier releases read of a Node."""
-    view = parse_node(node)
-    return NodeFacts(view.name, view.capacity, view.allocatable)
 
 
 def parse_node(node: Json) -> NodeView:

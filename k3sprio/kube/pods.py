@@ -41,6 +41,18 @@ _BEING_CREATED = ("ContainerCreating", "PodInitializing")
 _CRON_SUFFIX = re.compile(r"-\d{8,}$")  # the scheduled time, in minutes since 1970
 _LEAST_WEIGHT_MILLIS = 2  # what the lowest cpu.weight reads as, when the kubelet reads it back
 _GPU_RUNTIMES = ("nvidia", "amd")  # as k3s and the vendors' operators name their RuntimeClasses
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"  # on the pods of an Indexed Job
+# The labels and annotations that name a gang, the widest first.
+_GANG_KEYS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",  # the coscheduling plugin
+    "pod-group.scheduling.sigs.k8s.io",
+    "scheduling.k8s.io/group-name",  # Volcano
+    "scheduling.volcano.sh/group-name",
+)
 
 
 def parse_pod(pod: Json) -> Workload:
@@ -68,6 +80,7 @@ def parse_pod(pod: Json) -> Workload:
     restrained = condition(status, names.RESTRAINED_CONDITION)
     # A rule that matched this label would go round in circles.
     state_label = labels.pop(names.STATE_LABEL, "")
+    owners = tuple(_owners(metadata, labels))
     return Workload(
         uid=uid,
         name=name,
@@ -77,7 +90,8 @@ def parse_pod(pod: Json) -> Workload:
         annotations=settings_in(annotations),
         priority_class=str(spec.get("priorityClassName") or ""),
         priority=int(spec.get("priority") or 0),
-        owners=tuple(_owners(metadata, labels)),
+        owners=owners,
+        gang=_gang(namespace, {**annotations, **labels}, spec, owners),
         static=mirror_of is not None,
         phase=_phase(status, states),
         node_name=str(spec.get("nodeName") or ""),
@@ -147,6 +161,14 @@ def _owners(metadata: Json, labels: dict[str, str]) -> Iterator[Owner]:
             yield Owner("Deployment", name.removesuffix(f"-{template}"))
         elif kind == "Job" and _CRON_SUFFIX.search(name):
             yield Owner("CronJob", _CRON_SUFFIX.sub("", name))
+
+
+def _gang(namespace: str, marks: dict[str, str], spec: Json, owners: tuple[Owner, ...]) -> str:
+    groups = [(key, marks.get(key)) for key in _GANG_KEYS]
+    groups.append(("PodGroup", _part(spec, "schedulingGroup", "podGroupName")))
+    if owners and COMPLETION_INDEX in marks and spec.get("subdomain"):  # they look each other up
+        groups.append((owners[0].kind, owners[0].name))
+    return next((f"{namespace}/{key}={name}"[:400] for key, name in groups if name), "")
 
 
 def condition(status: Json, kind: str) -> Json:

@@ -3,12 +3,12 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from k3sprio.model.quantities import MIB, bytes_quantity, cpu_quantity, parse_quantity
-from k3sprio.model.workloads import NOTHING, Json, ProbeType, Resource, Resources, Workload
+from k3sprio.model.workloads import NOTHING, Json, ProbeType, Resource, Resources, Role, Workload
 
 FORMAT_VERSION = 2  # adds failureThresholds
 RAISED_THRESHOLD = 1_000_000_000  # at a probe a second, thirty years of failures
@@ -65,6 +65,18 @@ class Ledger:
             kind: entries.get(kind, now) if now == RAISED_THRESHOLD else now
             for kind, now in block.failure_thresholds.items()
         }
+
+
+def with_credible_ledger(workload: Workload, role: Role, allocatable: Resources) -> Workload:
+    """Whoever writes a pod writes its ledger. A gated pod that claims too much only stays out."""
+    if role is not Role.BATCH:
+        ledger, uncounted = workload.requests, workload.uncounted + workload.given_up
+    else:
+        ledger = workload.ledger if workload.gated else workload.ledger.at_most(allocatable)
+        uncounted = NOTHING
+    if ledger == workload.ledger:
+        return workload
+    return replace(workload, ledger=ledger, uncounted=uncounted)
 
 
 def held_requests(workload: Workload) -> list[Resource]:

@@ -189,6 +189,7 @@ class Workload:
     priority_class: str = ""
     priority: int = 0
     owners: tuple[Owner, ...] = ()  # the direct owner, then the one that implies
+    gang: str = ""  # equal for pods that cannot make progress without each other
     static: bool = False
 
     phase: Phase = Phase.RUNNING
@@ -203,6 +204,7 @@ class Workload:
 
     requests: Resources = NOTHING  # as the scheduler counts them now
     ledger: Resources = NOTHING  # as its author wrote them
+    uncounted: Resources = NOTHING  # of its ledger, now that it is no longer batch work
     limits: Resources = NOTHING  # zero where any container has none
     kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
     exclusive: frozenset[str] = frozenset()  # such as `nvidia.com/gpu` or `port 80/TCP`

@@ -8,10 +8,11 @@ from functools import partial
 
 from k3sprio.config.settings import Config
 from k3sprio.model import names
+from k3sprio.model.ledger import with_credible_ledger
 from k3sprio.model.plans import Pause, Starts, State, Track, Why
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Override, Snapshot, Usage
-from k3sprio.model.workloads import Phase, Resources, Role, Workload
+from k3sprio.model.workloads import Phase, Role, Workload
 from k3sprio.policy import (
     demand,
     headroom,
@@ -87,13 +88,11 @@ def _charge_by_use(scene: Scene) -> bool:
 
 def _case_of(workload: Workload, snapshot: Snapshot, state: State, config: Config) -> Case:
     uid, treatment = workload.uid, treatment_of(workload, config)
-    given_up = workload.given_up
-    workload = _with_credible_ledger(workload, treatment.role, snapshot.box.node.allocatable)
+    workload = with_credible_ledger(workload, treatment.role, snapshot.box.node.allocatable)
     track = state.tracks.get(uid) or Track(snapshot.now_s, snapshot.now_s)
     hold = snapshot.holds.get(uid) or (None if workload.gated else snapshot.holds.get(EVERYTHING))
     hold = hold or _paused_by_annotation(treatment.pause, snapshot)
     case = Case(workload, treatment, snapshot.box.usage.get(uid, _UNUSED), track, hold)
-    case.given_up = given_up
     if treatment.role is Role.PRIORITY:
         case.track = copy(track)  # for its timers
         case.why = Why(judge_claim(case, snapshot, config.priority))
@@ -115,12 +114,3 @@ def _paused_by_annotation(pause: Pause | None, snapshot: Snapshot) -> Override |
         return None
     actor = f"the annotation {names.PREFIX}pause on its {pause.holder}"
     return Override(True, actor, None if math.isinf(left_s) else snapshot.now_s + left_s)
-
-
-def _with_credible_ledger(workload: Workload, role: Role, allocatable: Resources) -> Workload:
-    """Whoever writes a pod writes its ledger. A gated pod that claims too much only stays out."""
-    if role is not Role.BATCH:
-        ledger = workload.requests
-    else:
-        ledger = workload.ledger if workload.gated else workload.ledger.at_most(allocatable)
-    return workload if ledger == workload.ledger else replace(workload, ledger=ledger)

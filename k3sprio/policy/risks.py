@@ -68,10 +68,8 @@ def risks(
     if growth_limit_bytes and case.usage.memory_bytes >= growth_limit_bytes:
         used, limit = map(human_bytes, (case.usage.memory_bytes, growth_limit_bytes))
         yield Why(Reason.GROWTH_SLOWED, f"it uses {used}, and RAM and swap have room for {limit}")
-    if treatment.role is not Role.BATCH and case.given_up != NOTHING:
-        amounts = (
-            amount_text(each, case.given_up[each]) for each in Resource if case.given_up[each]
-        )
+    if (uncounted := workload.uncounted) != NOTHING:
+        amounts = (amount_text(each, uncounted[each]) for each in Resource if uncounted[each])
         detail = f"the scheduler does not count {' and '.join(amounts)} of them; recreate the pod"
         yield Why(Reason.REQUESTS_LOWERED, detail)
     totals = totals or add_up(scene)

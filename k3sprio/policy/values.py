@@ -32,7 +32,6 @@ class Case:
     why = Why(Reason.NORMAL)  # its reason, unless a step gives it another
     exempt = False  # batch work that must not be restrained now
     superseded = False  # by a newer pod of its Deployment
-    given_up = NOTHING  # of its requests, by its ledger, whatever its role is now
     lends = False  # priority work that has settled
     uncharged = NOTHING  # of its request, since it does not use that
 

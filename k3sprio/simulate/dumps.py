@@ -10,7 +10,7 @@ from k3sprio.config import config_map
 from k3sprio.config.loading import parse_config_map
 from k3sprio.config.settings import Config
 from k3sprio.files.documents import Document
-from k3sprio.kube import context
+from k3sprio.kube import context, templates
 from k3sprio.kube.metadata import MetadataKey, read_metadata, texts
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import condition, parse_pod
@@ -19,7 +19,7 @@ from k3sprio.model.errors import InputError, did_you_mean, quoted
 from k3sprio.model.ledger import container_blocks, resources_of
 from k3sprio.model.quantities import parse_quantity
 from k3sprio.model.workloads import Json, Metadata, Phase, Workload
-from k3sprio.simulate import omissions, templates
+from k3sprio.simulate import omissions
 from k3sprio.simulate.objects import Found, find_objects
 
 MOST_PODS = 5000

@@ -8,7 +8,7 @@ from k3sprio.config.settings import Config
 from k3sprio.kube.context import is_here
 from k3sprio.kube.membership import Membership, find_node, membership
 from k3sprio.model.errors import K3sprioError, quoted
-from k3sprio.model.ledger import pod_total, resources_of
+from k3sprio.model.ledger import pod_total, resources_of, with_credible_ledger
 from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Node, Snapshot, Swap
 from k3sprio.model.workloads import NOTHING, Json, Phase, Role, Workload
@@ -38,6 +38,10 @@ def forecast(
     pods = [p for p in dump.pods if is_here(p.workload, node.name, node.peers) or _is_new(p)]
     admitted = [replace(pod, workload=_as_admitted(pod, dump, node, config)) for pod in pods]
     workloads, notices = place(dumped, admitted, crowded_out(dumped, pods))
+    workloads = [
+        with_credible_ledger(each, treatment_of(each, config).role, node.allocatable)
+        for each in workloads
+    ]
     if cluster.notice:
         notices.append(cluster.notice)
     if elsewhere := len(dump.pods) - len(pods):

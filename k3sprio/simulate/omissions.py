@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from k3sprio.kube import templates
 from k3sprio.model.errors import quoted
 from k3sprio.model.workloads import Json
-from k3sprio.simulate import templates
 from k3sprio.simulate.objects import Found
 
 _POD_SIGNS = ("containers", "container", "image", "chart", "podTemplate")

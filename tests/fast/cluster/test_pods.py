@@ -1,9 +1,17 @@
 import pytest
 
-from k3sprio.kube.pods import parse_pod
+from k3sprio.kube.pods import COMPLETION_INDEX, parse_pod
+from k3sprio.kube.templates import template_pods
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Ending, Owner, Phase, Resources
-from tests.fast.cluster.manifests import container, deployed, pod, running, unschedulable
+from tests.fast.cluster.manifests import (
+    container,
+    controller,
+    deployed,
+    pod,
+    running,
+    unschedulable,
+)
 
 BOTH = {"cpu": "1", "memory": "1Gi"}
 
@@ -128,3 +136,27 @@ def test_only_our_annotations_are_kept_and_they_are_cut_short():
     item = pod(annotations={"swap": False, "max-pause": "9" * 10_000, "ledger": "{"})
     item["metadata"]["annotations"]["other"] = "x"
     assert parse_pod(item).annotations == {"swap": "false", "max-pause": "9" * 200}
+
+
+def gangs(owner):
+    return [parse_pod(each).gang for each in template_pods(owner)]
+
+
+@pytest.mark.parametrize("kind", ["Job", "CronJob"])
+def test_the_pods_of_an_indexed_job_that_look_each_other_up_are_a_gang(kind):
+    def job(name="ring", namespace="ml", mode="Indexed", subdomain="peers"):
+        template = pod(name, namespace=namespace, subdomain=subdomain)
+        return controller(kind, template, completionMode=mode, parallelism=2)
+
+    first, second = gangs(job())
+    assert first == second != ""
+    assert first not in gangs(job("other")) + gangs(job(namespace="other"))
+    assert gangs(job(mode="NonIndexed")) == gangs(job(subdomain=None)) == ["", ""]
+
+
+def test_a_jobset_is_one_gang_across_its_jobs():
+    def member(job, jobset):
+        labels = {"jobset.sigs.k8s.io/jobset-name": jobset, COMPLETION_INDEX: "0"}
+        return parse_pod(pod(owner=f"Job/{job}", labels=labels, subdomain=jobset)).gang
+
+    assert member("leader", "train") == member("workers", "train") != member("leader", "tune")

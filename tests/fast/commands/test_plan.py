@@ -399,3 +399,11 @@ def test_a_config_map_among_the_files_counts_below_the_config(plan):
     answer = plan(manifest, pod(), config="batch: {max-pause: 5m}")
     assert answer["settings"]["work"].items() >= {"max-pause": "5m", "on-priority": "pause"}.items()
     assert "not read" not in answer.notices
+
+
+def test_a_ledger_is_believed_only_on_a_batch_pod(plan):
+    ledger = '{"version":1,"requests":{"main":{"cpu":"40","memory":"500Gi"}}}'
+    answer = plan(small("shop", annotations={"ledger": ledger}), small("sums", "batch"))
+    assert answer.data["pool"]["others"]["memory_bytes"] == 64 * 2**20
+    assert answer["action"]["sums"] == "none"
+    assert "requests-lowered" in answer.warnings("shop")

@@ -1,5 +1,6 @@
 """The pods that a controller would make of its manifest."""
 
+from k3sprio.kube.pods import COMPLETION_INDEX
 from k3sprio.model.workloads import Json
 
 # Each kind that makes pods, and the kind that it makes them through.
@@ -12,10 +13,7 @@ _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def pod_count(owner: Json) -> int:
-    """How many run at once, on one node."""
-    if is_suspended(owner) and not awaits_kueue(owner):
-        return 0
-    return max(0, _counts(owner)[count_key(owner)])
+    return 0 if is_suspended(owner) and not awaits_kueue(owner) else width(owner)
 
 
 def count_key(owner: Json) -> str:
@@ -47,32 +45,38 @@ def deadline_s(owner: Json) -> int | None:
 
 
 def template_pods(owner: Json) -> list[Json]:
-    kind, metadata, template = owner["kind"], owner["metadata"], _spec(owner)["template"]
+    count = pod_count(owner)
+    numbered = count > 1 or owner["kind"] == "StatefulSet"
+    return [template_pod(owner, index, numbered=numbered) for index in range(count)]
+
+
+def template_pod(owner: Json, index: int = 0, *, numbered: bool = False) -> Json:
+    """It has the owner's name, and so has the ReplicaSet or Job between the two."""
+    kind, metadata, spec = owner["kind"], owner["metadata"], _spec(owner)
     if not (name := str(metadata.get("name") or metadata.get("generateName") or "")):
         raise KeyError("name")
-    references = [{"kind": each, "name": name} for each in (CONTROLLERS[kind], kind) if each]
-    shared = {
-        **(template.get("metadata") or {}),
+    own = {
+        **(spec["template"].get("metadata") or {}),
+        "name": f"{name}-{index}" if numbered else name,
         "namespace": metadata.get("namespace"),
-        "ownerReferences": references,
+        "ownerReferences": [{"kind": k, "name": name} for k in (CONTROLLERS[kind], kind) if k],
     }
-    count = pod_count(owner)
-    numbered = count > 1 or kind == "StatefulSet"
-    return [
-        {
-            "kind": kind,  # for messages about it
-            "metadata": {**shared, "name": f"{name}-{number}" if numbered else name},
-            "spec": template["spec"],
-        }
-        for number in range(count)
-    ]
+    if spec.get("completionMode") == "Indexed":
+        own["annotations"] = {**(own.get("annotations") or {}), COMPLETION_INDEX: str(index)}
+    # The kind is for messages about it.
+    return {"kind": kind, "metadata": own, "spec": spec["template"]["spec"]}
+
+
+def width(owner: Json) -> int:
+    """How many run at once on one node, unless it is suspended."""
+    return max(0, min(_counts(owner).values()))
 
 
 def _counts(owner: Json) -> dict[str, int]:
     spec = _spec(owner)
-    width = "replicas" if spec.get("replicas") is not None else "parallelism"
-    given = {key: int(spec[key]) for key in (width, "completions") if spec.get(key) is not None}
-    return {width: 1} | given
+    field = "replicas" if spec.get("replicas") is not None else "parallelism"
+    given = {key: int(spec[key]) for key in (field, "completions") if spec.get(key) is not None}
+    return {field: 1} | given
 
 
 def _job(owner: Json) -> Json:
