@@ -13,10 +13,11 @@ from k3sprio.model.status import Status
 from k3sprio.setup import cluster
 from k3sprio.setup.doctor import cluster_checks, host_checks, kernel_checks, kubelet_checks
 from k3sprio.setup.doctor.findings import Finding, Level, failure, of_fault, passed, warning
-from k3sprio.setup.install.plan import locate_agent
+from k3sprio.setup.install.plan import locate_kubelet
 from k3sprio.setup.install.record import Installation, load_record
-from k3sprio.setup.k3s.agent import NEWEST_MINOR, Agent, UnknownVersionError
 from k3sprio.setup.k3s.kubelet import read_kubelet_settings
+from k3sprio.setup.k3s.mistakes import KNOWN_MINOR
+from k3sprio.setup.k3s.service import KubeletService, UnknownVersionError
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap.swapoff import find_dormant_swapoffs
 
@@ -51,27 +52,27 @@ class _Doctor:
         for record in records:
             self._check("install", host_checks.check_install(machine, record))
         last = next((record.installation for record in records if record), None)
-        agent = self._try("k3s", lambda: self._find_agent(last, unit, version))
-        api = self._try("api", lambda: self._connect(kubeconfig, last, agent))
-        if agent:
-            self._check("k3s-config", kubelet_checks.check_files(machine, agent))
-            self._check("swapoff", find_dormant_swapoffs(machine, agent.unit.name))
-            self._check("kubelet", _check_kubelet(machine, agent, api))
-            self._check("protection", host_checks.check_protection(machine, agent))
+        kubelet = self._try("k3s", lambda: self._find_kubelet(last, unit, version))
+        api = self._try("api", lambda: self._connect(kubeconfig, last, kubelet))
+        if kubelet:
+            self._check("k3s-config", kubelet_checks.check_files(machine, kubelet))
+            self._check("swapoff", find_dormant_swapoffs(machine, kubelet.unit.name))
+            self._check("kubelet", _check_kubelet(machine, kubelet, api))
+            self._check("protection", host_checks.check_protection(machine, kubelet))
         if machine.live:
             self._check("sudo", host_checks.check_sudo(machine))
             self._check("systemd-oomd", host_checks.check_oomd(machine))
             status = self._try("service", machine.service().status)
-            self._examine_cluster(api, status, agent.node_name if agent else "")
+            self._examine_cluster(api, status, kubelet.node_name if kubelet else "")
 
-    def _find_agent(self, last: Installation | None, unit: str, version: str) -> Agent:
+    def _find_kubelet(self, last: Installation | None, unit: str, version: str) -> KubeletService:
         try:
-            return locate_agent(self._machine, last, unit, version)
+            return locate_kubelet(self._machine, last, unit, version)
         except UnknownVersionError:
-            version = f"1.{NEWEST_MINOR}"
+            version = f"1.{KNOWN_MINOR}"
             message = f"The image's version is unknown, so its files are read as for k3s {version}."
             self.findings.append(warning("k3s", message, "Give it with --k3s-version."))
-            return locate_agent(self._machine, last, unit, version)
+            return locate_kubelet(self._machine, last, unit, version)
 
     def _examine_cluster(self, api: Api | None, status: Status | None, node_name: str) -> None:
         if status:
@@ -86,11 +87,11 @@ class _Doctor:
             )
 
     def _connect(
-        self, given: Path | None, last: Installation | None, agent: Agent | None
+        self, given: Path | None, last: Installation | None, kubelet: KubeletService | None
     ) -> Api | None:
         if not self._machine.live:
             return None
-        known = last.kubeconfig if last else agent.kubeconfig(self._machine) if agent else None
+        known = last.kubeconfig if last else kubelet.kubeconfig(self._machine) if kubelet else None
         api = self._machine.api(
             find_kubeconfig(given or (known if self._machine.privileged else None))
         )
@@ -129,13 +130,13 @@ def _check_config(machine: Machine) -> Iterator[Finding]:
     yield passed("config", f"{names.CONFIG_FILE} {state}.")
 
 
-def _check_kubelet(machine: Machine, agent: Agent, api: Api | None) -> Iterator[Finding]:
-    settings = read_kubelet_settings(machine, agent)
+def _check_kubelet(machine: Machine, kubelet: KubeletService, api: Api | None) -> Iterator[Finding]:
+    settings = read_kubelet_settings(machine, kubelet)
     live = (
-        cluster.live_kubelet_config(api, cluster.this_node(api, agent.node_name)) if api else None
+        cluster.live_kubelet_config(api, cluster.this_node(api, kubelet.node_name)) if api else None
     )
     if api and not live:
         message = "The kubelet does not show its live config, so only its files were read."
         yield warning("kubelet", message, "Check that it runs, with enableDebuggingHandlers on.")
-    yield from kubelet_checks.check_in_force(agent, settings, live)
+    yield from kubelet_checks.check_in_force(kubelet, settings, live)
     yield from kubelet_checks.check_eviction(settings)

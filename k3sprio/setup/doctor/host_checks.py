@@ -14,7 +14,7 @@ from k3sprio.setup.doctor.findings import Finding, failure, passed, warning
 from k3sprio.setup.install.entries import read_entry
 from k3sprio.setup.install.payload import PROGRAM, SWAP_UNIT, unit_dir
 from k3sprio.setup.install.record import Record
-from k3sprio.setup.k3s.agent import Agent
+from k3sprio.setup.k3s.service import KubeletService
 from k3sprio.setup.machine import CGROUPS, Machine
 from k3sprio.setup.swap import own_swap, storage
 from k3sprio.setup.system.distribution import sudo_finds
@@ -149,8 +149,8 @@ def check_sudo(machine: Machine) -> Iterator[Finding]:
         yield warning("sudo", message, fix)
 
 
-def check_protection(machine: Machine, agent: Agent) -> Iterator[Finding]:
-    unit = agent.unit.name
+def check_protection(machine: Machine, kubelet: KubeletService) -> Iterator[Finding]:
+    unit = kubelet.unit.name
     group = CGROUPS / "system.slice" / unit
     if (swap_max := machine.peek(group / "memory.swap.max")) is None:
         return

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from k3sprio.model.workloads import Json
 from k3sprio.setup.doctor.findings import Finding, Level, failure, of_fault, passed, warning
-from k3sprio.setup.k3s.agent import NEWEST_MINOR, OLDEST_MINOR, Agent
 from k3sprio.setup.k3s.kubelet import (
     FAIL_SWAP_ON,
     HARD_EVICTION,
@@ -18,49 +17,54 @@ from k3sprio.setup.k3s.kubelet import (
     dig,
     read_kubelet_settings,
 )
-from k3sprio.setup.k3s.mistakes import CHECK, KUBELET_ARG, find_mistakes
+from k3sprio.setup.k3s.mistakes import CHECK, KNOWN_MINOR, KUBELET_ARG, find_mistakes
+from k3sprio.setup.k3s.service import OLDEST_MINOR, KubeletService
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap.swapoff import find_swapoffs
 
 _RESIZE_MINOR = 33
 
 
-def check_files(machine: Machine, agent: Agent) -> Iterator[Finding]:
+def check_files(machine: Machine, kubelet: KubeletService) -> Iterator[Finding]:
     """Whatever would fail at the next restart."""
-    yield _check_version(agent)
-    if agent.is_assumed:
-        message = f"k3s is not installed in the image, so a stock {agent.unit.name} is assumed."
+    yield _check_version(kubelet)
+    if kubelet.is_assumed:
+        message = f"k3s is not installed in the image, so a stock {kubelet.unit.name} is assumed."
         yield warning("k3s", message, "If it gets other flags, run `k3sprio install` after it.")
     mistakes: list[Finding] = []
-    if agent.k3s:
-        is_agent = agent.unit.command[1] == "agent"
-        mistakes += find_mistakes(agent.k3s, agent.minor, agent.managed_dir, is_agent=is_agent)
-    settings = read_kubelet_settings(machine, agent)
+    if kubelet.k3s:
+        is_agent = kubelet.unit.command[1] == "agent"
+        mistakes += find_mistakes(
+            kubelet.k3s, kubelet.minor, kubelet.managed_dir, is_agent=is_agent
+        )
+    settings = read_kubelet_settings(machine, kubelet)
     mistakes += [of_fault(CHECK, Level.FAIL, fault) for fault in settings.faults]
     mistakes += [of_fault(CHECK, Level.WARN, slip) for slip in settings.slips]
-    mistakes += find_swapoffs(machine, agent.unit.name)
-    yield from mistakes or [passed(CHECK, f"No mistake was found in {agent.title}'s settings.")]
+    mistakes += find_swapoffs(machine, kubelet.unit.name)
+    yield from mistakes or [passed(CHECK, f"No mistake was found in {kubelet.title}'s settings.")]
 
 
-def _check_version(agent: Agent) -> Finding:
-    runs = "will run" if agent.is_assumed else "runs"
-    found = f"{agent.unit.name} {runs} {agent.title} {agent.version}"
-    if agent.minor < OLDEST_MINOR:
+def _check_version(kubelet: KubeletService) -> Finding:
+    runs = "will run" if kubelet.is_assumed else "runs"
+    found = f"{kubelet.unit.name} {runs} {kubelet.title} {kubelet.version}"
+    if kubelet.minor < OLDEST_MINOR:
         fix = f"Upgrade to 1.{OLDEST_MINOR} or newer."
         return failure("k3s", f"{found}, which is too old.", fix)
-    if agent.minor > NEWEST_MINOR:
-        newer = f"It is newer than 1.{NEWEST_MINOR}, so try it with `k3sprio selftest`."
+    if kubelet.minor > KNOWN_MINOR:
+        newer = f"It is newer than 1.{KNOWN_MINOR}, so try it with `k3sprio selftest`."
         return passed("k3s", f"{found}. {newer}")
-    if agent.minor < _RESIZE_MINOR:
+    if kubelet.minor < _RESIZE_MINOR:
         return passed("k3s", f"{found}. Before 1.33, running pods keep their requests.")
     return passed("k3s", f"{found}.")
 
 
 def check_ours_wins(
-    agent: Agent, settings: KubeletSettings, ours: Path, swap_behavior: str
+    kubelet: KubeletService, settings: KubeletSettings, ours: Path, swap_behavior: str
 ) -> Iterator[Finding]:
     if not any(value.source.file == str(ours) for value in settings.given[SWAP_BEHAVIOR]):
-        wipers = [str(key.source) for _, key in agent.k3s.wiped(KUBELET_ARG)] if agent.k3s else []
+        wipers = (
+            [str(key.source) for _, key in kubelet.k3s.wiped(KUBELET_ARG)] if kubelet.k3s else []
+        )
         why, fix = "", "Give it --config-dir for that folder."
         if wipers:
             why = f", because {wipers[-1]} throws the argument away"
@@ -96,7 +100,9 @@ def check_eviction(settings: KubeletSettings) -> Iterator[Finding]:
             yield passed("eviction", f"No hard memory threshold is set ({winner.source}).")
 
 
-def check_in_force(agent: Agent, settings: KubeletSettings, live: Json | None) -> Iterator[Finding]:
+def check_in_force(
+    kubelet: KubeletService, settings: KubeletSettings, live: Json | None
+) -> Iterator[Finding]:
     """Each value with its source, and whether the running kubelet has it."""
     for name in (FAIL_SWAP_ON, SWAP_BEHAVIOR, HARD_EVICTION, SOFT_EVICTION):
         value = settings[name]
@@ -104,7 +110,7 @@ def check_in_force(agent: Agent, settings: KubeletSettings, live: Json | None) -
         running = _spelled(name, dig(live, name)) if live else written
         said = f"{_label(name)} is {written}, from {value.source}"
         if running != written and not (name == HARD_EVICTION and written == "100%"):
-            fix = f"Run: systemctl restart {agent.unit.name}"
+            fix = f"Run: systemctl restart {kubelet.unit.name}"
             yield warning("kubelet", f"{said}, but the running kubelet has {running}.", fix)
         elif name == FAIL_SWAP_ON and value.data:
             message = f"{said}, so the kubelet does not start while swap is on."
@@ -112,10 +118,10 @@ def check_in_force(agent: Agent, settings: KubeletSettings, live: Json | None) -
         elif name == FAIL_SWAP_ON:
             yield passed("kubelet", f"{said}.")
         elif name == SWAP_BEHAVIOR:
-            yield _check_behavior(agent, written, said)
+            yield _check_behavior(kubelet, written, said)
 
 
-def _check_behavior(agent: Agent, behavior: str, said: str) -> Finding:
+def _check_behavior(kubelet: KubeletService, behavior: str, said: str) -> Finding:
     if behavior != NO_SWAP:
         return warning(
             "kubelet",
@@ -124,7 +130,7 @@ def _check_behavior(agent: Agent, behavior: str, said: str) -> Finding:
             "memory request cannot be lowered.",
             "Unless you want that, run: k3sprio install --swap-behavior NoSwap",
         )
-    flags = " ".join(f"{name}={value.data}" for name, value in agent.kubelet_flags.items())
+    flags = " ".join(f"{name}={value.data}" for name, value in kubelet.flags.items())
     if "NodeSwap=true" in flags or "fail-swap-on=false" in flags:
         said += (
             ". fail-swap-on and NodeSwap do not let pods swap: NoSwap is the default, and the "

@@ -9,7 +9,7 @@ from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB
 from k3sprio.setup.install.record import NO_LAYOUT, Entries, Entry, Installation, SwapLayout
-from k3sprio.setup.k3s.agent import Agent, k3s_drop_in
+from k3sprio.setup.k3s.service import KubeletService, k3s_drop_in
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import storage
 from k3sprio.setup.swap.sizing import KEPT_FREE_PERCENT
@@ -21,7 +21,7 @@ SWAP_SCRIPT = Path("/usr/local/lib/k3sprio/swap")
 OWN_KUBELET_DIR = names.CONFIG_FILE.parent / "kubelet.conf.d"
 _ENABLED = ADMIN_UNITS / "multi-user.target.wants"
 _HEADER = "# Written by `k3sprio install`, and removed by `k3sprio uninstall`."
-_AGENT_MEMORY_MIB = 768  # a k3s server at rest, with its containerd; at most a quarter of RAM
+_K3S_MEMORY_MIB = 768  # a k3s server at rest, with its containerd; at most a quarter of RAM
 _OTHER_SERVICES_MIB = 128
 
 
@@ -41,9 +41,9 @@ def own_program() -> Path:
     raise K3sprioError("The k3sprio command is not installed. Run ./install.sh, or pip install.")
 
 
-def kubelet_dir(agent: Agent) -> Path:
+def kubelet_dir(kubelet: KubeletService) -> Path:
     """Where the kubelet's drop-in goes. It takes one such folder, so the user's is shared."""
-    return agent.managed_dir or agent.kubelet_path("config-dir") or OWN_KUBELET_DIR
+    return kubelet.managed_dir or kubelet.path_flag("config-dir") or OWN_KUBELET_DIR
 
 
 def unit_dir(machine: Machine) -> Path:
@@ -52,7 +52,7 @@ def unit_dir(machine: Machine) -> Path:
 
 
 def build_payload(
-    agent: Agent,
+    kubelet: KubeletService,
     installation: Installation,
     memory_bytes: int,
     program: Path | None,
@@ -61,13 +61,13 @@ def build_payload(
 ) -> Entries:
     """In an order that leaves a node that boots, wherever a power cut falls."""
     files: Entries = {PROGRAM: Entry(link=str(program))} if program else {}
-    files |= _kubelet_files(agent, installation.swap_behavior)
-    files |= _protection(agent, memory_bytes)
+    files |= _kubelet_files(kubelet, installation.swap_behavior)
+    files |= _protection(kubelet, memory_bytes)
     if installation.swap != NO_LAYOUT:
         files |= _swap_files(installation.swap, units, free_percent)
     files[Path("/etc/sysusers.d/k3sprio.conf")] = _copy("k3sprio.sysusers")
     variables = {"KUBECONFIG": str(installation.kubeconfig)}
-    variables |= {"K3SPRIO_NODE_NAME": agent.node_name} if agent.node_name else {}
+    variables |= {"K3SPRIO_NODE_NAME": kubelet.node_name} if kubelet.node_name else {}
     if variables != {"KUBECONFIG": str(names.K3S_KUBECONFIG)}:
         files[units / f"{names.UNIT}.d/10-cluster.conf"] = _text(*_environment(variables))
     if units != OUR_UNITS:  # a mount with `nofail` is not waited for otherwise
@@ -92,9 +92,9 @@ def _enabled_unit(name: str, units: Path) -> Entries:
     return {units / name: _copy(name), _ENABLED / name: Entry(link=str(units / name))}
 
 
-def _kubelet_files(agent: Agent, swap_behavior: str) -> Entries:
+def _kubelet_files(kubelet: KubeletService, swap_behavior: str) -> Entries:
     files: Entries = {
-        kubelet_dir(agent) / DROP_IN: _text(
+        kubelet_dir(kubelet) / DROP_IN: _text(
             "apiVersion: kubelet.config.k8s.io/v1beta1",
             "kind: KubeletConfiguration",
             "failSwapOn: false",
@@ -102,19 +102,19 @@ def _kubelet_files(agent: Agent, swap_behavior: str) -> Entries:
             f"  swapBehavior: {swap_behavior}",
         )
     }
-    if agent.k3s and _lacks_kubelet_dir(agent):
+    if kubelet.k3s and _lacks_kubelet_dir(kubelet):
         # Not config=, which would take the place of the user's own.
         argument = f"  - config-dir={OWN_KUBELET_DIR}"
-        files[k3s_drop_in(agent.k3s)] = _text("kubelet-arg+:", argument)
+        files[k3s_drop_in(kubelet.k3s)] = _text("kubelet-arg+:", argument)
     return files
 
 
-def _lacks_kubelet_dir(agent: Agent) -> bool:
-    return not agent.managed_dir and not agent.kubelet_path("config-dir")
+def _lacks_kubelet_dir(kubelet: KubeletService) -> bool:
+    return not kubelet.managed_dir and not kubelet.path_flag("config-dir")
 
 
-def _protection(agent: Agent, memory_bytes: int) -> Entries:
-    low_mib = min(_AGENT_MEMORY_MIB, memory_bytes // 4 // MIB)
+def _protection(kubelet: KubeletService, memory_bytes: int) -> Entries:
+    low_mib = min(_K3S_MEMORY_MIB, memory_bytes // 4 // MIB)
     lines = [
         "[Unit]",
         "# So that batch pods have swap from their first instant. Neither is required.",
@@ -124,11 +124,11 @@ def _protection(agent: Agent, memory_bytes: int) -> Entries:
         "MemorySwapMax=0",
         f"MemoryLow={low_mib}M",
     ]
-    if not agent.k3s and _lacks_kubelet_dir(agent):
-        command = f"{agent.unit.command_text} --config-dir={OWN_KUBELET_DIR}"
+    if not kubelet.k3s and _lacks_kubelet_dir(kubelet):
+        command = f"{kubelet.unit.command_text} --config-dir={OWN_KUBELET_DIR}"
         lines += ["ExecStart=", f"ExecStart={command}"]
     return {
-        ADMIN_UNITS / f"{agent.unit.name}.d" / DROP_IN: _text(*lines),
+        ADMIN_UNITS / f"{kubelet.unit.name}.d" / DROP_IN: _text(*lines),
         # It sorts early, so that a figure of the user's own wins.
         ADMIN_UNITS / "system.slice.d/10-k3sprio.conf": _text(
             "[Slice]",

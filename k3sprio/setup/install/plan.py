@@ -35,9 +35,9 @@ from k3sprio.setup.install.steps import (
     reload_warnings,
     settings_after,
 )
-from k3sprio.setup.k3s.agent import Agent, find_agent, without_us
 from k3sprio.setup.k3s.kubelet import COPIED_DIR, NO_SWAP, read_kubelet_settings
 from k3sprio.setup.k3s.restart import Target
+from k3sprio.setup.k3s.service import KubeletService, find_kubelet, without_us
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import own_swap, storage
 from k3sprio.setup.swap.sizing import (
@@ -99,34 +99,37 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
     parse_config(machine.read(names.CONFIG_FILE) or "", str(names.CONFIG_FILE))
     record = load_record(machine)
     last = record.installation if record else None
-    agent = without_us(machine, locate_agent(machine, last, request.unit, request.k3s_version))
-    warnings += _warnings(kubelet_checks.check_files(machine, agent))
+    kubelet = without_us(machine, locate_kubelet(machine, last, request.unit, request.k3s_version))
+    warnings += _warnings(kubelet_checks.check_files(machine, kubelet))
 
-    installation, notes = _installation(machine, request, agent, last)
+    installation, notes = _installation(machine, request, kubelet, last)
     memory_bytes = storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES
     program, program_notes = _program(machine)
     free_percent = kept_free_percent(
-        _image_gc_percent(machine, agent, installation.swap_choice.folder)
+        _image_gc_percent(machine, kubelet, installation.swap_choice.folder)
     )
     units = unit_dir(machine)
-    payload = build_payload(agent, installation, memory_bytes, program, units, free_percent)
+    payload = build_payload(kubelet, installation, memory_bytes, program, units, free_percent)
     installation = installation.model_copy(update={"files": tuple(payload)})
     changes = find_changes(machine, payload | _stale(record, payload))
     _warnings(host_checks.check_writable(machine, _written(machine, installation, changes)))
-    findings, behavior = _check_outcome(machine, agent, changes, installation)
+    findings, behavior = _check_outcome(machine, kubelet, changes, installation)
     warnings += notes + program_notes + _warnings(findings)
 
     if not machine.live:
         return InstallPlan(record, installation, Steps(changes=changes), False, warnings)
     target = Target(
-        agent.unit.name, machine.api(installation.kubeconfig), agent.node_name, request.timeout_s
+        kubelet.unit.name,
+        machine.api(installation.kubeconfig),
+        kubelet.node_name,
+        request.timeout_s,
     )
     steps = _live_steps(machine, record, installation, changes)
     owed = bool(record and record.restart_owed)
     restart_owed = (
         _swap_shares_move(steps, behavior)
         or (owed and bool(record and record.unfinished))  # cut short before it was verified
-        or needs_restart(machine, agent, target, changes, owed=owed)
+        or needs_restart(machine, kubelet, target, changes, owed=owed)
     )
     if restart_owed and request.restart:
         if not (record and record.unfinished):  # which may be why the node is down
@@ -140,17 +143,19 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
     return InstallPlan(record, installation, steps, restart_owed, warnings)
 
 
-def locate_agent(machine: Machine, last: Installation | None, unit: str, version: str) -> Agent:
+def locate_kubelet(
+    machine: Machine, last: Installation | None, unit: str, version: str
+) -> KubeletService:
     """An image cannot be asked for its version, so there the record's stands in."""
     version = version or (last.k3s_version if last and not machine.live else "")
     try:
-        return find_agent(machine, unit or (last.unit if last else ""), version)
+        return find_kubelet(machine, unit or (last.unit if last else ""), version)
     except InputError:
         raise
     except K3sprioError:
         if unit or not last:
             raise
-        return find_agent(machine, "", version)  # k3s was installed again, under another name
+        return find_kubelet(machine, "", version)  # k3s was installed again, under another name
 
 
 def _warnings(findings: Iterable[Finding]) -> list[str]:
@@ -162,7 +167,7 @@ def _warnings(findings: Iterable[Finding]) -> list[str]:
 
 
 def _installation(
-    machine: Machine, request: Request, agent: Agent, last: Installation | None
+    machine: Machine, request: Request, kubelet: KubeletService, last: Installation | None
 ) -> tuple[Installation, list[str]]:
     earlier = last.swap_choice if last else SwapChoice()
     sized = request.swap or earlier
@@ -173,22 +178,22 @@ def _installation(
         encrypt=kept_encryption if request.encrypt is None else request.encrypt,
         folder=request.swap_dir or earlier.folder,
     )
-    layout, notes = _layout(machine, agent, choice, last)
-    kubeconfig = request.kubeconfig or (last.kubeconfig if last else agent.kubeconfig(machine))
+    layout, notes = _layout(machine, kubelet, choice, last)
+    kubeconfig = request.kubeconfig or (last.kubeconfig if last else kubelet.kubeconfig(machine))
     if not kubeconfig:
         raise K3sprioError(
-            f"{agent.unit.name} runs no API server, so this node has no admin kubeconfig. "
+            f"{kubelet.unit.name} runs no API server, so this node has no admin kubeconfig. "
             "Copy one here, and name it with --kubeconfig."
         )
     # A node that already lets its pods swap keeps doing so, unless told otherwise.
-    present_behavior = read_kubelet_settings(machine, agent).swap.behavior
-    copy_dir = replace(agent, version="v1.32").managed_dir if not agent.managed_dir else None
+    present_behavior = read_kubelet_settings(machine, kubelet).swap.behavior
+    copy_dir = replace(kubelet, version="v1.32").managed_dir if not kubelet.managed_dir else None
     installation = Installation(
         k3sprio_version=__version__,
-        unit=agent.unit.name,
-        k3s_version=agent.version,
+        unit=kubelet.unit.name,
+        k3s_version=kubelet.version,
         kubeconfig=kubeconfig,
-        node_name=agent.node_name,
+        node_name=kubelet.node_name,
         swap_behavior=request.swap_behavior or (last.swap_behavior if last else present_behavior),
         swap_choice=choice,
         swap=layout,
@@ -197,21 +202,21 @@ def _installation(
     return installation, notes
 
 
-def _image_gc_percent(machine: Machine, agent: Agent, folder: Path) -> int | None:
+def _image_gc_percent(machine: Machine, kubelet: KubeletService, folder: Path) -> int | None:
     """None if the images are on another disk than this folder."""
-    shared = any(storage.on_one_filesystem(machine, folder, each) for each in agent.image_dirs)
-    return read_kubelet_settings(machine, agent).image_gc_percent if shared else None
+    shared = any(storage.on_one_filesystem(machine, folder, each) for each in kubelet.image_dirs)
+    return read_kubelet_settings(machine, kubelet).image_gc_percent if shared else None
 
 
 def _layout(
-    machine: Machine, agent: Agent, choice: SwapChoice, last: Installation | None
+    machine: Machine, kubelet: KubeletService, choice: SwapChoice, last: Installation | None
 ) -> tuple[SwapLayout, list[str]]:
     if last and last.swap_choice == choice:
         return last.swap, []
     if choice.folder != SwapChoice().folder and not machine.locate(choice.folder).is_dir():
         raise K3sprioError(f"--swap-dir: {choice.folder} is not a directory. Make it first.")
     facts = own_swap.gather_facts(machine, choice, last.swap if last else NO_LAYOUT)
-    facts = replace(facts, image_gc_percent=_image_gc_percent(machine, agent, choice.folder))
+    facts = replace(facts, image_gc_percent=_image_gc_percent(machine, kubelet, choice.folder))
     layout, notes = choose_layout(choice, facts)
     if machine.live:
         own_swap.require_tools(machine, layout)
@@ -246,12 +251,12 @@ def _written(machine: Machine, installation: Installation, changes: list[Change]
 
 
 def _check_outcome(
-    machine: Machine, agent: Agent, changes: list[Change], installation: Installation
+    machine: Machine, kubelet: KubeletService, changes: list[Change], installation: Installation
 ) -> tuple[list[Finding], str]:
     """Read the node as it would be afterwards. Also returns the swap behaviour that would win."""
-    ours = kubelet_dir(agent) / DROP_IN
-    agent, settings = settings_after(machine, agent, changes)
-    findings = kubelet_checks.check_ours_wins(agent, settings, ours, installation.swap_behavior)
+    ours = kubelet_dir(kubelet) / DROP_IN
+    kubelet, settings = settings_after(machine, kubelet, changes)
+    findings = kubelet_checks.check_ours_wins(kubelet, settings, ours, installation.swap_behavior)
     return [*findings, *kubelet_checks.check_eviction(settings)], settings.swap.behavior
 
 

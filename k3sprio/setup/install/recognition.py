@@ -18,9 +18,9 @@ from k3sprio.setup.install.record import (
     SwapChoice,
     SwapLayout,
 )
-from k3sprio.setup.k3s.agent import Agent, find_agent, k3s_drop_in
 from k3sprio.setup.k3s.config import DEFAULT_FILE
 from k3sprio.setup.k3s.kubelet import COPIED_DIR, NO_SWAP
+from k3sprio.setup.k3s.service import KubeletService, find_kubelet, k3s_drop_in
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR_UNITS, read_unit
 
@@ -93,9 +93,9 @@ def _places(machine: Machine) -> Iterator[Path]:
         for folder in machine.children(ADMIN_UNITS)
         if folder.name.endswith(".service.d") and machine.exists(folder / DROP_IN)
     ]
-    for agent in _agents(machine, [path.parent.stem for path in drop_ins] or [""]):
-        kubelet_dirs += filter(None, (agent.managed_dir, agent.kubelet_path("config-dir")))
-        k3s_drop_ins += [k3s_drop_in(agent.k3s)] if agent.k3s else []
+    for kubelet in _kubelets(machine, [path.parent.stem for path in drop_ins] or [""]):
+        kubelet_dirs += filter(None, (kubelet.managed_dir, kubelet.path_flag("config-dir")))
+        k3s_drop_ins += [k3s_drop_in(kubelet.k3s)] if kubelet.k3s else []
     for folder in kubelet_dirs:
         yield from (folder / DROP_IN, folder / COPIED_DIR / DROP_IN)
     yield from (*k3s_drop_ins, *drop_ins, ADMIN_UNITS / "system.slice.d/10-k3sprio.conf")
@@ -106,10 +106,10 @@ def _places(machine: Machine) -> Iterator[Path]:
         yield ADMIN_UNITS / "multi-user.target.wants" / unit
 
 
-def _agents(machine: Machine, units: list[str]) -> Iterator[Agent]:
+def _kubelets(machine: Machine, units: list[str]) -> Iterator[KubeletService]:
     for unit in units:
         with suppress(K3sprioError):  # k3s may be gone, or its config broken
-            yield find_agent(machine, unit, _WITH_MANAGED_DIR)
+            yield find_kubelet(machine, unit, _WITH_MANAGED_DIR)
 
 
 def _entry(machine: Machine, path: Path) -> Entry | None:

@@ -15,9 +15,9 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.setup import cluster
 from k3sprio.setup.install.entries import Change, write_entry
 from k3sprio.setup.install.record import NO_LAYOUT, SwapLayout
-from k3sprio.setup.k3s.agent import Agent, find_agent
 from k3sprio.setup.k3s.kubelet import KubeletSettings, SwapSettings, read_kubelet_settings
 from k3sprio.setup.k3s.restart import Target, restart_and_verify
+from k3sprio.setup.k3s.service import KubeletService, find_kubelet
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import own_swap
 from k3sprio.setup.swap.sizing import describe
@@ -113,31 +113,36 @@ def affects_kubelet(change: Change) -> bool:
 
 
 def needs_restart(
-    machine: Machine, agent: Agent | None, target: Target, changes: Sequence[Change], *, owed: bool
+    machine: Machine,
+    kubelet: KubeletService | None,
+    target: Target,
+    changes: Sequence[Change],
+    *,
+    owed: bool,
 ) -> bool:
     """Whether the running kubelet's swap settings differ from those that the changes leave.
 
-    If the kubelet cannot be asked, or k3s's config cannot be read (no `agent`), they are taken to
+    If the kubelet cannot be asked, or k3s's config cannot be read (no `kubelet`), they are taken to
     differ if the kubelet's files change, or if an earlier run left a restart `owed`.
     """
     running = None
     with suppress(K3sprioError):
-        if agent:
+        if kubelet:
             node = cluster.this_node(target.api, target.node_name)
             running = cluster.live_kubelet_config(target.api, node)
-    if agent is None or running is None:
+    if kubelet is None or running is None:
         return owed or any(map(affects_kubelet, changes))
-    return SwapSettings.of(running) != settings_after(machine, agent, changes)[1].swap
+    return SwapSettings.of(running) != settings_after(machine, kubelet, changes)[1].swap
 
 
 def settings_after(
-    machine: Machine, agent: Agent, changes: Sequence[Change]
-) -> tuple[Agent, KubeletSettings]:
-    """The agent and its kubelet's settings, as they would be read after the changes."""
+    machine: Machine, kubelet: KubeletService, changes: Sequence[Change]
+) -> tuple[KubeletService, KubeletSettings]:
+    """The service and its settings, as they would be read after the changes."""
     texts = {c.path: c.after.content.decode(errors="replace") if c.after else None for c in changes}
     after = replace(machine, imagined=texts)
-    agent = find_agent(after, agent.unit.name, agent.version)
-    return agent, read_kubelet_settings(after, agent)
+    kubelet = find_kubelet(after, kubelet.unit.name, kubelet.version)
+    return kubelet, read_kubelet_settings(after, kubelet)
 
 
 def reload_warnings(steps: Steps, api: Api) -> list[str]:

@@ -15,7 +15,7 @@ from k3sprio.setup.doctor.findings import Level
 from k3sprio.setup.install import teardown
 from k3sprio.setup.install.entries import find_changes, remove_empty_folders, save_record
 from k3sprio.setup.install.payload import PROGRAM
-from k3sprio.setup.install.plan import locate_agent, require_root
+from k3sprio.setup.install.plan import locate_kubelet, require_root
 from k3sprio.setup.install.recognition import ENVIRONMENTS, complete_record, unrecognised
 from k3sprio.setup.install.record import RECORD_FILE, Entries, Fallback, Record, load_record
 from k3sprio.setup.install.steps import (
@@ -27,8 +27,8 @@ from k3sprio.setup.install.steps import (
     reload_warnings,
     trying_to,
 )
-from k3sprio.setup.k3s.agent import Agent, without_us
 from k3sprio.setup.k3s.restart import Target
+from k3sprio.setup.k3s.service import KubeletService, without_us
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import own_swap
 
@@ -76,7 +76,7 @@ def plan_uninstall(
     if not machine.live:
         return plan
     api = machine.api(record.installation.kubeconfig)
-    unit, agent, hindrance = _unit_to_restart(machine, record)
+    unit, kubelet, hindrance = _unit_to_restart(machine, record)
     plan, obstacles = _check_workloads(machine, api, plan, record, k3s_is_there=bool(unit))
     if obstacles and not force:
         raise K3sprioError("\n".join([*obstacles, "Nothing was changed. To go on anyway: --force"]))
@@ -85,7 +85,7 @@ def plan_uninstall(
     steps = replace(plan.steps, old_swaps=record.swaps, reload=reload)
     warnings = [*plan.warnings, *obstacles, *reload_warnings(steps, api)]
     target = Target(unit, api, record.installation.node_name, timeout_s)
-    if unit and needs_restart(machine, agent, target, changes, owed=bool(record.unfinished)):
+    if unit and needs_restart(machine, kubelet, target, changes, owed=bool(record.unfinished)):
         if restart and not hindrance:
             steps = replace(steps, restart=target)
         else:
@@ -105,20 +105,20 @@ def _without_record(plan: UninstallPlan, left: list[str]) -> UninstallPlan:
     return replace(plan, unrecognised=left, warnings=warnings)
 
 
-def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, Agent | None, str]:
+def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, KubeletService | None, str]:
     """k3s's unit and settings, if k3s is still installed, and why a restart would be unwise."""
     try:
-        agent = without_us(machine, locate_agent(machine, record.installation, "", ""))
-        findings = list(kubelet_checks.check_files(machine, agent))
+        kubelet = without_us(machine, locate_kubelet(machine, record.installation, "", ""))
+        findings = list(kubelet_checks.check_files(machine, kubelet))
     except InputError as error:
         return record.installation.unit, None, str(error)
     except K3sprioError:
         return "", None, ""
-    unit = agent.unit.name
+    unit = kubelet.unit.name
     if machine.unit_state(unit)["ActiveState"] == "inactive":
-        return unit, agent, "It is stopped now."
+        return unit, kubelet, "It is stopped now."
     failures = (str(finding) for finding in findings if finding.level is Level.FAIL)
-    return unit, agent, " ".join(failures)
+    return unit, kubelet, " ".join(failures)
 
 
 def _check_workloads(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from k3sprio.files.documents import Document
 from k3sprio.model.errors import Fault, InputError, quoted
-from k3sprio.setup.k3s.agent import Agent
 from k3sprio.setup.k3s.config import Value, read_mapping
+from k3sprio.setup.k3s.service import KubeletService
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.system.units import Source
 
@@ -74,38 +74,40 @@ def dig(config: Any, name: Field) -> Any:
     return config
 
 
-def read_kubelet_settings(machine: Machine, agent: Agent) -> KubeletSettings:
+def read_kubelet_settings(machine: Machine, kubelet: KubeletService) -> KubeletSettings:
     """What the kubelet would use if it started now."""
     settings = KubeletSettings()
-    main_file = agent.kubelet_path("config")
+    main_file = kubelet.path_flag("config")
     settings.give(SWAP_BEHAVIOR, NO_SWAP, _DEFAULT)
     settings.give(IMAGE_GC_THRESHOLD, _IMAGE_GC_PERCENT, _DEFAULT)
     settings.give(SWAP_GATE, True, _DEFAULT)
     settings.give(SOFT_EVICTION, None, _DEFAULT)
-    settings.give(FAIL_SWAP_ON, not agent.k3s, _K3S_DEFAULT if agent.k3s else _DEFAULT)
-    settings.give(HARD_EVICTION, *((None, _K3S_DEFAULT) if agent.k3s else ("100Mi", _DEFAULT)))
+    settings.give(FAIL_SWAP_ON, not kubelet.k3s, _K3S_DEFAULT if kubelet.k3s else _DEFAULT)
+    settings.give(HARD_EVICTION, *((None, _K3S_DEFAULT) if kubelet.k3s else ("100Mi", _DEFAULT)))
     for flag in ("config", "config-dir"):
-        path = agent.kubelet_path(flag)
+        path = kubelet.path_flag(flag)
         if path and not machine.exists(path) and not machine.children(path):
             message = f"{flag}={path} does not exist, so the kubelet would not start"
-            settings.faults.append(agent.kubelet_flags[flag].source.fault(message, "Remove it."))
-    for path in _files(machine, agent):
+            settings.faults.append(kubelet.flags[flag].source.fault(message, "Remove it."))
+    for path in _files(machine, kubelet):
         try:
-            _take_file(settings, machine, path, is_base=path == main_file and not agent.managed_dir)
+            _take_file(
+                settings, machine, path, is_base=path == main_file and not kubelet.managed_dir
+            )
         except InputError as error:
             settings.faults += error.faults
-    if agent.k3s and not agent.managed_dir:
+    if kubelet.k3s and not kubelet.managed_dir:
         settings.give(FAIL_SWAP_ON, False, _K3S_FLAGS)
         settings.give(HARD_EVICTION, None, _K3S_FLAGS)
-    _take_flags(settings, agent.kubelet_flags)
+    _take_flags(settings, kubelet.flags)
     return settings
 
 
-def _files(machine: Machine, agent: Agent) -> list[Path]:
+def _files(machine: Machine, kubelet: KubeletService) -> list[Path]:
     """In the order that they are merged."""
-    main_file, folder = agent.kubelet_path("config"), agent.kubelet_path("config-dir")
+    main_file, folder = kubelet.path_flag("config"), kubelet.path_flag("config-dir")
     drop_ins = list(_walk(machine, folder)) if folder else []
-    if not (managed := agent.managed_dir):
+    if not (managed := kubelet.managed_dir):
         return [main_file, *drop_ins] if main_file else drop_ins
     originals = {path: path for path in _walk(machine, managed)}
     if main_file and not main_file.is_relative_to(managed):

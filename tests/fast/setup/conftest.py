@@ -6,7 +6,7 @@ import pytest
 
 from k3sprio.cli.app import main
 from k3sprio.setup.machine import Machine
-from tests.fast.setup.boxes import IMAGE, RUNNING, TOKEN, World, lay_out
+from tests.fast.setup.nodes import IMAGE, RUNNING, TOKEN, World, lay_out
 
 
 @pytest.fixture(autouse=True)
@@ -44,11 +44,11 @@ def image(tmp_path):
 
 
 @pytest.fixture
-def box(tmp_path, monkeypatch):
-    """Makes a pretended running box, which commands without --root then work on."""
+def node(tmp_path, monkeypatch):
+    """Makes a pretended running node, which commands without --root then work on."""
 
     def make(files=None, **facts):
-        world = World(lay_out(tmp_path / "box", RUNNING | (files or {})), **facts)
+        world = World(lay_out(tmp_path / "edge", RUNNING | (files or {})), **facts)
         monkeypatch.setattr(Machine, "at", lambda root: world.machine)
         return world
 

@@ -6,7 +6,7 @@ import pytest
 
 from k3sprio.setup.doctor.kernel_checks import boot_option_fix
 from k3sprio.setup.machine import Machine
-from tests.fast.setup.boxes import lay_out
+from tests.fast.setup.nodes import lay_out
 
 BOOT = "/boot/firmware"
 MODEL = "/proc/device-tree/model"
@@ -88,8 +88,8 @@ def test_each_distribution_gets_its_own_advice(fix, files, advice):
     assert advice in fix(files)
 
 
-def test_a_missing_tool_comes_from_the_boxs_own_package_manager(box, k3sprio):
-    box(RHEL, failing=("cryptsetup",))
+def test_a_missing_tool_comes_from_the_nodes_own_package_manager(node, k3sprio):
+    node(RHEL, failing=("cryptsetup",))
     assert "dnf install cryptsetup\n" in k3sprio("install", "--yes", "--encrypt-swap").err
 
 
@@ -102,7 +102,7 @@ def test_a_missing_tool_comes_from_the_boxs_own_package_manager(box, k3sprio):
         ({"/etc/sudoers": "# Defaults secure_path = /bin"}, True),
     ],
 )
-def test_a_sudo_that_will_not_find_the_command_is_pointed_out(box, k3sprio, files, is_found):
-    box({"/etc/sudoers": "Defaults    secure_path = /sbin:/bin:/usr/sbin:/usr/bin\n"} | files)
+def test_a_sudo_that_will_not_find_the_command_is_pointed_out(node, k3sprio, files, is_found):
+    node({"/etc/sudoers": "Defaults    secure_path = /sbin:/bin:/usr/sbin:/usr/bin\n"} | files)
     assert ("sudo /usr/local/bin/k3sprio selftest" in k3sprio("install", "--yes").out) != is_found
     assert ("sudo does not look in /usr/local/bin" in k3sprio("doctor").out) != is_found

@@ -1,13 +1,13 @@
-"""Finding k3s, and any swapoff, in the commands that a box runs."""
+"""Finding k3s, and any swapoff, in the commands that a node runs."""
 
 from pathlib import Path
 
 import pytest
 
 from k3sprio.model.errors import K3sprioError
-from k3sprio.setup.k3s.agent import find_agent
+from k3sprio.setup.k3s.service import find_kubelet
 from k3sprio.setup.machine import Machine
-from tests.fast.setup.boxes import CONFIG, UNIT
+from tests.fast.setup.nodes import CONFIG, UNIT
 
 ETC = "/etc/systemd/system"
 PREP = f"{UNIT}.d/prep.conf"
@@ -24,10 +24,10 @@ def enabled(name, text, target="multi-user.target"):
 
 
 @pytest.fixture
-def agent(image):
+def kubelet(image):
     def find(command, script=""):
         files = MOVED | {UNIT: service(f"ExecStart={command}"), "/srv/start": script}
-        return find_agent(Machine.at(image(files)), version="1.34")
+        return find_kubelet(Machine.at(image(files)), version="1.34")
 
     return find
 
@@ -50,8 +50,8 @@ def agent(image):
         ("/bin/bash /srv/start", f"/srv/start\n{K3S} server --data-dir=/srv/k3s\n"),
     ],
 )
-def test_k3s_is_found_however_it_is_started(agent, command, script):
-    found = agent(command, script)
+def test_k3s_is_found_however_it_is_started(kubelet, command, script):
+    found = kubelet(command, script)
     assert (found.unit.command[:2], found.data_dir) == ((K3S, "server"), Path("/srv/k3s"))
 
 
@@ -64,31 +64,31 @@ def test_k3s_is_found_however_it_is_started(agent, command, script):
         "/bin/sh -c 'pgrep k3s server || du -s /var/lib/kubelet'",
     ],
 )
-def test_a_command_that_only_names_it_is_not_k3s(agent, command):
-    assert agent(command).is_assumed
+def test_a_command_that_only_names_it_is_not_k3s(kubelet, command):
+    assert kubelet(command).is_assumed
 
 
 @pytest.mark.parametrize(
     "command", [f"{K3S} server --node-name %H", "/bin/sh -c 'k3s server --node-name=`hostname`'"]
 )
-def test_a_node_name_that_is_worked_out_at_start_is_not_guessed(agent, command):
-    assert agent(command).node_name == ""
+def test_a_node_name_that_is_worked_out_at_start_is_not_guessed(kubelet, command):
+    assert kubelet(command).node_name == ""
 
 
-def test_a_program_in_a_folder_that_is_worked_out_at_start_is_looked_for_in_the_path(agent):
+def test_a_program_in_a_folder_that_is_worked_out_at_start_is_looked_for_in_the_path(kubelet):
     script = '#!/bin/sh\nexec "$(dirname "$0")/k3s" server'
-    assert agent("/srv/start", script).unit.command == ("k3s", "server")
+    assert kubelet("/srv/start", script).unit.command == ("k3s", "server")
 
 
-def test_a_data_dir_that_is_worked_out_at_start_is_not_guessed(agent):
+def test_a_data_dir_that_is_worked_out_at_start_is_not_guessed(kubelet):
     with pytest.raises(K3sprioError, match=rf"{UNIT}:2: .* Write the path out"):
-        agent("/bin/sh -c 'k3s server -d $(cat /etc/where)'")
+        kubelet("/bin/sh -c 'k3s server -d $(cat /etc/where)'")
 
 
 def test_a_wrapped_kubelet_is_found(image):
     unit = service("ExecStart=/usr/bin/nice /usr/bin/kubelet --config /k")
     root = image({UNIT: None, CONFIG: None, f"{ETC}/kubelet.service": unit})
-    assert find_agent(Machine.at(root), version="1.34").kubelet_path("config") == Path("/k")
+    assert find_kubelet(Machine.at(root), version="1.34").path_flag("config") == Path("/k")
 
 
 @pytest.fixture

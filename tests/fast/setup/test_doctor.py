@@ -1,8 +1,8 @@
-"""What the doctor says about boxes as users have them."""
+"""What the doctor says about nodes as users have them."""
 
 import pytest
 
-from tests.fast.setup.boxes import (
+from tests.fast.setup.nodes import (
     CONFIG,
     KUBELET_DIR,
     KUBELET_HEAD,
@@ -59,48 +59,48 @@ def workload(name, warnings=(), containers=()):
         ({PI: OPTIONS, "/proc/cmdline": OPTIONS}, "its kernel lacks"),
     ],
 )
-def test_a_pi_without_the_memory_controller_is_told_why(box, doctor, files, fix):
-    box(NO_MEMORY | files | {"/proc/cgroups": "memory 0 1 1"})
+def test_a_pi_without_the_memory_controller_is_told_why(node, doctor, files, fix):
+    node(NO_MEMORY | files | {"/proc/cgroups": "memory 0 1 1"})
     assert doctor("cgroups").startswith("fail")
     assert fix in doctor("cgroups")
 
 
-def test_a_jetson_on_cgroup_v1_gets_its_boot_option(box, doctor):
-    box({f"{CGROUP}/cgroup.controllers": None, "/boot/extlinux/extlinux.conf": "APPEND quiet"})
+def test_a_jetson_on_cgroup_v1_gets_its_boot_option(node, doctor):
+    node({f"{CGROUP}/cgroup.controllers": None, "/boot/extlinux/extlinux.conf": "APPEND quiet"})
     assert "systemd.unified_cgroup_hierarchy=1 to the APPEND line" in doctor("cgroups")
 
 
 @pytest.mark.parametrize("name", ["cpu.max", "memory.reclaim"])
-def test_a_missing_feature_is_unavailable_and_stops_nothing(box, doctor, k3sprio, name):
-    box({f"{CGROUP}/system.slice/{name}": None})
+def test_a_missing_feature_is_unavailable_and_stops_nothing(node, doctor, k3sprio, name):
+    node({f"{CGROUP}/system.slice/{name}": None})
     assert doctor(name).startswith(f"warn {name} is unavailable")
     assert k3sprio("install", "--yes").out.count(f"{name} is unavailable") == 1
 
 
 @pytest.mark.parametrize("files", [{}, {"/proc/pressure/memory/cannot-be-read": ""}])
-def test_pressure_is_probed_by_reading_it(box, doctor, files):
-    box({"/proc/pressure/memory": None} | files)
+def test_pressure_is_probed_by_reading_it(node, doctor, files):
+    node({"/proc/pressure/memory": None} | files)
     assert "unavailable" in doctor("pressure")
     assert "psi=1" in doctor("pressure")
 
 
-def test_the_usual_swap_flags_are_explained(box, doctor):
-    box({CONFIG: "kubelet-arg: [fail-swap-on=false, feature-gates=NodeSwap=true]"})
+def test_the_usual_swap_flags_are_explained(node, doctor):
+    node({CONFIG: "kubelet-arg: [fail-swap-on=false, feature-gates=NodeSwap=true]"})
     assert "swapBehavior is NoSwap, from the kubelet's default" in doctor("kubelet")
     assert "NoSwap is the default, and the setting has no flag" in doctor("kubelet")
 
 
-def test_a_setting_that_is_written_but_not_live(box, doctor):
-    box({f"{KUBELET_DIR}/50-a.conf": KUBELET_HEAD + "memorySwap: {swapBehavior: LimitedSwap}"})
+def test_a_setting_that_is_written_but_not_live(node, doctor):
+    node({f"{KUBELET_DIR}/50-a.conf": KUBELET_HEAD + "memorySwap: {swapBehavior: LimitedSwap}"})
     assert "50-a.conf:3, but the running kubelet has NoSwap" in doctor("kubelet")
 
 
-def test_each_containers_allowance_comes_with_its_reason(box, doctor):
+def test_each_containers_allowance_comes_with_its_reason(node, doctor):
     containers = [
         {"name": name, "id": "1", "swap_allowance_bytes": size, "swap_note": f"why {name}"}
         for name, size in (("a", 0), ("b", 52_428_800), ("c", None))
     ]
-    box(status=status(workload("job", containers=containers)))
+    node(status=status(workload("job", containers=containers)))
     said = doctor("allowances")
     assert "work/job a: off (why a) work/job b: 50Mi (why b) work/job c: unavailable" in said
 
@@ -118,13 +118,13 @@ def test_each_containers_allowance_comes_with_its_reason(box, doctor):
         ("/a file 102400 0 0", "only by what swap can hold"),
     ],
 )
-def test_zram_is_counted_apart_from_disk_swap(box, doctor, rows, expected):
-    box({"/proc/swaps": SWAPS_HEAD + rows})
+def test_zram_is_counted_apart_from_disk_swap(node, doctor, rows, expected):
+    node({"/proc/swaps": SWAPS_HEAD + rows})
     assert expected in doctor("swap")
 
 
-def test_swap_on_an_encrypted_sd_card_with_large_pages(box, doctor):
-    box(
+def test_swap_on_an_encrypted_sd_card_with_large_pages(node, doctor):
+    node(
         {
             "/proc/swaps": SWAPS_HEAD + "/swapfile file 4194304 0 0",
             "/proc/self/mountinfo": "25 1 254:0 / / rw - ext4 /dev/dm-0 rw",
@@ -139,18 +139,18 @@ def test_swap_on_an_encrypted_sd_card_with_large_pages(box, doctor):
 
 
 @pytest.mark.parametrize(("called", "level"), [(True, "pass"), (False, "fail")])
-def test_the_webhook_is_tried_with_a_pod_that_is_never_stored(box, doctor, called, level):
-    world = box(calls_webhook=called)
+def test_the_webhook_is_tried_with_a_pod_that_is_never_stored(node, doctor, called, level):
+    world = node(calls_webhook=called)
     assert (doctor("webhook")[:4], world.log) == (level, [])
 
 
-def node(name, ready):
+def member(name, ready):
     conditions = [{"type": "Ready", "status": ready}]
     return {"metadata": {"name": name}, "status": NODE["status"] | {"conditions": conditions}}
 
 
-def test_a_node_left_behind_by_a_new_hostname_is_named_and_not_counted(box, doctor, k3sprio):
-    box(nodes=[node("old-name", "Unknown"), NODE], calls_webhook=False)
+def test_a_node_left_behind_by_a_new_hostname_is_named_and_not_counted(node, doctor, k3sprio):
+    node(nodes=[member("old-name", "Unknown"), NODE], calls_webhook=False)
     assert doctor("nodes").endswith("Run: kubectl delete node old-name")
     assert doctor("webhook").startswith("fail")
     left_behind, webhook = k3sprio("install", "--yes", "--json").json["warnings"]
@@ -158,8 +158,8 @@ def test_a_node_left_behind_by_a_new_hostname_is_named_and_not_counted(box, doct
     assert "does not call its webhook" in webhook
 
 
-def test_install_says_what_a_second_node_turns_off(box, doctor, k3sprio):
-    box({CONFIG: "node-name: box"}, nodes=[node("other", "True"), NODE], calls_webhook=False)
+def test_install_says_what_a_second_node_turns_off(node, doctor, k3sprio):
+    node({CONFIG: "node-name: edge"}, nodes=[member("other", "True"), NODE], calls_webhook=False)
     (warning,) = k3sprio("install", "--yes", "--json").json["warnings"]
     assert "2 nodes, so batch pods keep their requests" in warning
     assert doctor("webhook") == f"warn {warning}"
@@ -169,19 +169,19 @@ def test_install_says_what_a_second_node_turns_off(box, doctor, k3sprio):
     ("swappiness", "kernel", "level"),
     [("0", "6.8.0-4", "warn"), ("1", "6.8.0", ""), ("0", "6.12", "")],
 )
-def test_a_swappiness_of_zero(box, doctor, swappiness, kernel, level):
+def test_a_swappiness_of_zero(node, doctor, swappiness, kernel, level):
     settings = {"/proc/sys/vm/swappiness": swappiness, "/proc/sys/kernel/osrelease": kernel}
-    box({"/proc/swaps": f"{SWAPS_HEAD}/a file 4 0 0"} | settings)
+    node({"/proc/swaps": f"{SWAPS_HEAD}/a file 4 0 0"} | settings)
     assert doctor("swappiness")[:4] == level
 
 
-def test_preempting_classes_matter_where_a_pod_is_exposed(box, doctor):
+def test_preempting_classes_matter_where_a_pod_is_exposed(node, doctor):
     classes = [
         {"metadata": {"name": "urgent"}, "value": 1000},
         {"metadata": {"name": "polite"}, "value": 1000, "preemptionPolicy": "Never"},
         {"metadata": {"name": "system-node-critical"}, "value": 2_000_001_000},
     ]
-    world = box(classes=classes, status=status(workload("safe")))
+    world = node(classes=classes, status=status(workload("safe")))
     assert doctor("classes").startswith("pass")
     world.status = status(workload("job", [{"reason": "requests-kept", "message": "A quota"}]))
     assert "holds requests: urgent." in doctor("classes")
@@ -189,8 +189,8 @@ def test_preempting_classes_matter_where_a_pod_is_exposed(box, doctor):
 
 
 @pytest.mark.parametrize(("policy", "level"), [("kill", "warn"), ("auto", "pass")])
-def test_systemd_oomd(box, doctor, policy, level):
-    box(active={"systemd-oomd.service"}, properties=f"ManagedOOMSwap={policy}")
+def test_systemd_oomd(node, doctor, policy, level):
+    node(active={"systemd-oomd.service"}, properties=f"ManagedOOMSwap={policy}")
     assert doctor("systemd-oomd").startswith(level)
 
 
@@ -198,15 +198,15 @@ def test_systemd_oomd(box, doctor, policy, level):
     ("swap_max", "slice_low", "level"),
     [("0", "9", "pass"), ("max", "9", "warn"), ("0", "0", "warn")],
 )
-def test_k3s_is_protected_only_as_far_as_its_slice(box, doctor, swap_max, slice_low, level):
+def test_k3s_is_protected_only_as_far_as_its_slice(node, doctor, swap_max, slice_low, level):
     top = f"{CGROUP}/system.slice"
     own = {f"{top}/k3s.service/memory.swap.max": swap_max, f"{top}/k3s.service/memory.low": "5"}
-    box(own | {f"{top}/memory.low": slice_low})
+    node(own | {f"{top}/memory.low": slice_low})
     assert doctor("protection").startswith(level)
 
 
-def test_damage_to_the_installation_is_noticed(box, doctor, k3sprio):
-    world = box()
+def test_damage_to_the_installation_is_noticed(node, doctor, k3sprio):
+    world = node()
     k3sprio("install", "--yes")
     assert doctor("install").startswith("pass")
     world.path(OURS).unlink()
@@ -215,14 +215,14 @@ def test_damage_to_the_installation_is_noticed(box, doctor, k3sprio):
     assert "fail The swap that k3sprio sets up is not on" in doctor("swap")
 
 
-def test_one_broken_part_does_not_hide_the_rest(box, doctor):
-    box({CONFIG: "a: ["}, api_is_up=False)
+def test_one_broken_part_does_not_hide_the_rest(node, doctor):
+    node({CONFIG: "a: ["}, api_is_up=False)
     levels = [doctor(name)[:4] for name in ("k3s", "api", "service", "cgroups")]
     assert levels == ["fail", "fail", "fail", "pass"]
 
 
-def test_without_root_what_cannot_be_seen_is_no_failure(box, doctor):
-    box(is_root=False, api_is_up=False, status=status())
+def test_without_root_what_cannot_be_seen_is_no_failure(node, doctor):
+    node(is_root=False, api_is_up=False, status=status())
     assert doctor("api").startswith("warn Not checked, since it needs root")
 
 

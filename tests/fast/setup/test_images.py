@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.fast.setup.boxes import (
+from tests.fast.setup.nodes import (
     CONFIG,
     KUBELET_DIR,
     KUBELET_HEAD,

@@ -7,7 +7,7 @@ import pytest
 from k3sprio.setup.k3s.kubelet_flags import flags_of
 from k3sprio.setup.k3s.mistakes import KNOWN_KEYS
 from k3sprio.setup.k3s.spelling import meant_flag
-from tests.fast.setup.boxes import CONFIG, KUBELET_DIR, UNIT, unit_text
+from tests.fast.setup.nodes import CONFIG, KUBELET_DIR, UNIT, unit_text
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Boxes that are not laid out like Debian: late mounts, SELinux, read-only paths, 32 bits."""
+"""Nodes that are not laid out like Debian: late mounts, SELinux, read-only paths, 32 bits."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fast.setup.boxes import RUNNING, contents, lay_out
+from tests.fast.setup.nodes import RUNNING, contents, lay_out
 
 LOCAL, ATTACHED = "/usr/local/lib/systemd/system", "/etc/systemd/system.attached"
 WANTS = "/etc/systemd/system/multi-user.target.wants"
@@ -38,8 +38,8 @@ def unit_folders(root):
         (mounted("/data") | {"/usr/local": Path("/data/l"), "/data/l/.keep": ""}, ATTACHED),
     ],
 )
-def test_units_go_where_systemd_looks_at_boot(box, k3sprio, files, folder):
-    world = box(files)
+def test_units_go_where_systemd_looks_at_boot(node, k3sprio, files, folder):
+    world = node(files)
     as_found = contents(world.root)
     assert k3sprio("install", "--yes").code == 0
     assert unit_folders(world.root) == {folder}
@@ -73,8 +73,8 @@ def test_systemd_finds_the_units_before_usr_local_is_mounted(image, k3sprio):
     assert subprocess.run(command, capture_output=True, text=True).stdout == "enabled\nenabled\n"
 
 
-def test_units_that_a_boot_would_miss_are_reported_and_moved(box, k3sprio):
-    world = box()
+def test_units_that_a_boot_would_miss_are_reported_and_moved(node, k3sprio):
+    world = node()
     as_found = contents(world.root)
     k3sprio("install", "--yes")
     lay_out(world.root, mounted("/usr/local"))
@@ -92,8 +92,8 @@ def test_units_that_a_boot_would_miss_are_reported_and_moved(box, k3sprio):
     assert contents(world.root) == as_found
 
 
-def test_under_selinux_files_are_labelled_before_systemd_reads_them(box, k3sprio):
-    world = box({"/sys/fs/selinux/enforce": "1"})
+def test_under_selinux_files_are_labelled_before_systemd_reads_them(node, k3sprio):
+    world = node({"/sys/fs/selinux/enforce": "1"})
     k3sprio("install", "--yes")
     assert world.log[0].startswith("restorecon")
     assert {LOCAL, f"{LOCAL}/k3sprio.service"} <= set(world.log[0].split())
@@ -102,8 +102,8 @@ def test_under_selinux_files_are_labelled_before_systemd_reads_them(box, k3sprio
 
 
 @pytest.mark.parametrize("point", ["/usr", "/etc", "/var/lib"])
-def test_a_read_only_mount_is_named_before_any_change(box, k3sprio, point):
-    world = box(mounted(point), read_only=(point,))
+def test_a_read_only_mount_is_named_before_any_change(node, k3sprio, point):
+    world = node(mounted(point), read_only=(point,))
     as_found = contents(world.root)
     done = k3sprio("install", "--yes")
     assert f"{point} is mounted read-only, and k3sprio has to write {point}/" in done.err

@@ -1,4 +1,4 @@
-"""The shell scripts, as far as they can be run without a box."""
+"""The shell scripts, as far as they can be run without a node."""
 
 import os
 import shutil
@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from k3sprio.setup.k3s.agent import OLDEST_MINOR
-from tests.fast.setup.boxes import lay_out
+from k3sprio.setup.k3s.service import OLDEST_MINOR
+from tests.fast.setup.nodes import lay_out
 
 REPO = Path(__file__).parents[3]
 INSTALLER, SWAP = REPO / "install.sh", REPO / "systemd/swap"
@@ -20,11 +20,11 @@ case "$*" in
 "-m venv "*)
     for env; do :; done
     mkdir -p "$env/bin" && cp "$0" "$env/bin/python" && cp "$0" "$env/bin/k3sprio" ;;
-"-m pip "*) echo "$*" >>"$BOX/pip" && exit "${PIP_FAILS:-0}" ;;
+"-m pip "*) echo "$*" >>"$ROOT/pip" && exit "${PIP_FAILS:-0}" ;;
 install*)
-    echo "$*" >>"$BOX/log"
+    echo "$*" >>"$ROOT/log"
     case "$*" in *--dry-run*) exit ;; *--refused*) exit 1 ;; esac
-    ln -sf "$(readlink -f "$0")" "$BOX/usr/local/bin/k3sprio" ;;
+    ln -sf "$(readlink -f "$0")" "$ROOT/usr/local/bin/k3sprio" ;;
 esac
 """
 
@@ -40,9 +40,9 @@ def moved(script, copy, places):
 
 
 class Installer:
-    def __init__(self, box):
-        self.box = lay_out(
-            box,
+    def __init__(self, root):
+        self.root = lay_out(
+            root,
             {
                 "tools/python": PYTHON,
                 "tools/id": '#!/bin/sh\necho "${UID_IS:-0}"',
@@ -55,33 +55,33 @@ class Installer:
                 "log": "",
             },
         )
-        for tool in (box / "tools").iterdir():
+        for tool in (root / "tools").iterdir():
             tool.chmod(0o755)
         paths = ("/opt/k3sprio", "/usr/local/", "/etc/systemd/system", "/var/lib/k3sprio")
-        places = {path: f"{box}{path}" for path in paths}
-        self.script = moved(INSTALLER, box / "source/install.sh", places)
+        places = {path: f"{root}{path}" for path in paths}
+        self.script = moved(INSTALLER, root / "source/install.sh", places)
 
     def __call__(self, *flags, **variables):
-        path = f"{self.box}/tools:{os.environ['PATH']}"
-        variables = {"PATH": path, "BOX": str(self.box), "PYTHON": "python"} | variables
+        path = f"{self.root}/tools:{os.environ['PATH']}"
+        variables = {"PATH": path, "ROOT": str(self.root), "PYTHON": "python"} | variables
         command = ["sh", self.script, *flags]
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
     @property
     def log(self):
-        return (self.box / "log").read_text().splitlines()
+        return (self.root / "log").read_text().splitlines()
 
     @property
     def pip_calls(self):
-        return (self.box / "pip").read_text().splitlines()
+        return (self.root / "pip").read_text().splitlines()
 
     @property
     def environments(self):
-        return [path.resolve() for path in self.box.glob("opt/k3sprio/*")]
+        return [path.resolve() for path in self.root.glob("opt/k3sprio/*")]
 
     @property
     def in_use(self):
-        return (self.box / "usr/local/bin/k3sprio").resolve().parents[1]
+        return (self.root / "usr/local/bin/k3sprio").resolve().parents[1]
 
 
 @pytest.fixture
@@ -98,10 +98,10 @@ def test_a_second_run_finds_its_environment_ready(installer):
 
 @pytest.mark.parametrize("files", [{}, {"source/wheels/k3sprio-1.whl": ""}], ids=["git", "bundle"])
 def test_nothing_is_fetched_without_a_hash(installer, files):
-    lay_out(installer.box, files)
+    lay_out(installer.root, files)
     installer()
     *libraries, own_wheel = (set(call.split()) for call in installer.pip_calls)
-    assert f"{installer.box}/source/requirements/install.txt" in libraries[-1]
+    assert f"{installer.root}/source/requirements/install.txt" in libraries[-1]
     assert all({"--require-hashes", "--only-binary"} <= call for call in libraries)
     assert {"--no-index", "--no-deps"} <= own_wheel
 
@@ -109,7 +109,7 @@ def test_nothing_is_fetched_without_a_hash(installer, files):
 def test_a_renewed_lock_makes_a_new_environment(installer):
     installer()
     first = installer.in_use
-    lay_out(installer.box, {"source/requirements/install.txt": "rich==2"})
+    lay_out(installer.root, {"source/requirements/install.txt": "rich==2"})
     installer()
     assert installer.in_use != first
 
@@ -117,30 +117,31 @@ def test_a_renewed_lock_makes_a_new_environment(installer):
 def test_a_read_only_path_is_named_before_any_download(installer):
     # Root may write anywhere but on a read-only mount, which only the lab can make.
     moved(installer.script, installer.script, {'[ -w "$nearest" ]': '[ ! -k "$nearest" ]'})
-    (installer.box / "usr/local").chmod(0o1755)
+    (installer.root / "usr/local").chmod(0o1755)
     done = installer()
     assert done.returncode == 1
     assert (
-        f"{installer.box}/usr/local/lib, but {installer.box}/usr/local is read-only" in done.stderr
+        f"{installer.root}/usr/local/lib, but {installer.root}/usr/local is read-only"
+        in done.stderr
     )
-    assert not (installer.box / "pip").exists()
+    assert not (installer.root / "pip").exists()
 
 
 def test_rhel_is_told_how_to_get_a_newer_python(installer):
-    lay_out(installer.box, {"tools/dnf": Path("sync")})
+    lay_out(installer.root, {"tools/dnf": Path("sync")})
     assert "sudo dnf install python3.12" in installer(PYTHON="false").stderr
 
 
 def test_a_sudo_that_will_not_find_the_command_is_pointed_out(installer):
-    folder = f"{installer.box}/usr/local/bin"
+    folder = f"{installer.root}/usr/local/bin"
     assert f"sudo {folder}/k3sprio selftest" in installer().stderr
-    assert "sudo" not in installer(PATH=f"{installer.box}/tools:{folder}:/usr/bin:/bin").stderr
+    assert "sudo" not in installer(PATH=f"{installer.root}/tools:{folder}:/usr/bin:/bin").stderr
 
 
 def test_an_upgrade_replaces_the_environment_only_if_it_works(installer):
     installer()
     first = installer.in_use
-    lay_out(installer.box, {"source/k3sprio/__init__.py": "2"})
+    lay_out(installer.root, {"source/k3sprio/__init__.py": "2"})
     assert installer("--refused").returncode == 1
     assert installer.environments == [first]
     assert installer().returncode == 0
@@ -148,7 +149,7 @@ def test_an_upgrade_replaces_the_environment_only_if_it_works(installer):
 
 
 def test_opt_may_be_a_link(installer):
-    lay_out(installer.box, {"var/opt/.keep": "", "opt": Path("var/opt")})
+    lay_out(installer.root, {"var/opt/.keep": "", "opt": Path("var/opt")})
     installer()
     assert installer.environments == [installer.in_use]
 
@@ -170,7 +171,7 @@ def test_opt_may_be_a_link(installer):
 def test_a_run_that_installs_nothing_leaves_nothing(installer, flags, variables, code, message):
     done = installer(*flags, **variables)
     assert (done.returncode, message in done.stderr) == (code, True)
-    assert not (installer.box / "opt/k3sprio").exists()
+    assert not (installer.root / "opt/k3sprio").exists()
 
 
 def test_zswap_is_turned_on_and_put_back(tmp_path):

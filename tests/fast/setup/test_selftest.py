@@ -10,7 +10,7 @@ from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Role
 from k3sprio.setup.selftest.pods import SHARED_DIR, Sizes, choose_image, choose_sizes, pod_manifest
 from k3sprio.setup.selftest.scenario import Evidence, judge, run_selftest
-from tests.fast.setup.boxes import NODE
+from tests.fast.setup.nodes import NODE
 
 
 @pytest.mark.parametrize("free_millis", [100, 1800, 63_000])
@@ -24,7 +24,7 @@ def test_the_pods_fit_alone_but_not_together(free_millis, available_bytes):
 
 
 @pytest.mark.parametrize("room", [(90, GIB), (2000, 100 * MIB)])
-def test_a_full_box_is_left_alone(room):
+def test_a_full_node_is_left_alone(room):
     with pytest.raises(K3sprioError, match="too full"):
         choose_sizes(*room)
 
@@ -39,8 +39,8 @@ def test_the_smallest_image_is_taken_by_its_tag():
 
 
 @pytest.mark.parametrize(("listed_at_s", "message"), [(40, "too full"), (999, "lists no image")])
-def test_a_node_is_given_time_to_list_its_images(box, monkeypatch, listed_at_s, message):
-    world = box({"/proc/meminfo": "MemAvailable: 1 kB"}, status={"pods": []})
+def test_a_node_is_given_time_to_list_its_images(node, monkeypatch, listed_at_s, message):
+    world = node({"/proc/meminfo": "MemAvailable: 1 kB"}, status={"pods": []})
     with_images = NODE | {"status": NODE["status"] | {"images": [{"names": ["pause"]}]}}
     monkeypatch.setattr(world, "get", lambda _: with_images if world.now_s >= listed_at_s else NODE)
     with pytest.raises(K3sprioError, match=message):

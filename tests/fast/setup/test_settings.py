@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from k3sprio.setup.k3s.agent import find_agent
+from k3sprio.setup.k3s.service import find_kubelet
 from k3sprio.setup.machine import Machine
-from tests.fast.setup.boxes import (
+from tests.fast.setup.nodes import (
     CONFIG,
     KUBELET_DIR,
     KUBELET_HEAD,
@@ -64,8 +64,8 @@ def install(image, k3sprio):
     ],
 )
 def test_lists_are_merged_as_k3s_merges_them(image, files, expected):
-    agent = find_agent(Machine.at(image(files)), version="1.34")
-    assert [value.data for value in agent.k3s.values("kubelet-arg")] == expected
+    kubelet = find_kubelet(Machine.at(image(files)), version="1.34")
+    assert [value.data for value in kubelet.k3s.values("kubelet-arg")] == expected
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_stale_copy_that_k3s_made_still_counts(install):
     assert "10-cli-config.conf:4" in install({f"{KUBELET_DIR}/10-cli-config.conf": UNLIMITED}).err
 
 
-def test_a_box_on_limited_swap_stays_on_it(install):
+def test_a_node_on_limited_swap_stays_on_it(install):
     assert "+  swapBehavior: LimitedSwap" in install({f"{KUBELET_DIR}/50-a.conf": LIMITED}).out
 
 

@@ -1,11 +1,11 @@
-"""Which swap each kind of box gets."""
+"""Which swap each kind of node gets."""
 
 from pathlib import Path
 
 import pytest
 
 from k3sprio.model.quantities import GIB
-from tests.fast.setup.boxes import CONFIG, KUBELET_DIR, KUBELET_HEAD, SWAPS_HEAD
+from tests.fast.setup.nodes import CONFIG, KUBELET_DIR, KUBELET_HEAD, SWAPS_HEAD
 
 NO_ZSWAP = {"/sys/module/zswap/parameters/enabled": None}
 SD_CARD = {
@@ -45,8 +45,8 @@ def swaps(*rows):
         ({"/proc/self/mountinfo": "25 1 0:30 / / rw - zfs tank rw"}, [], 0, 1024, 0),
     ],
 )
-def test_layout(box, k3sprio, files, flags, file_mib, zram_mib, zswap_percent):
-    box(files)
+def test_layout(node, k3sprio, files, flags, file_mib, zram_mib, zswap_percent):
+    node(files)
     swap = k3sprio("install", "--dry-run", "--json", *flags).json["swap"]
     assert (swap["file_mib"], swap["zram_mib"], swap["zswap_percent"]) == (
         file_mib,
@@ -55,19 +55,19 @@ def test_layout(box, k3sprio, files, flags, file_mib, zram_mib, zswap_percent):
     )
 
 
-def test_an_sd_card_is_told_how_to_opt_in(box, k3sprio):
-    box(SD_CARD)
+def test_an_sd_card_is_told_how_to_opt_in(node, k3sprio):
+    node(SD_CARD)
     assert "opt in with --swap file:SIZE" in k3sprio("install", "--dry-run").out
 
 
-def test_a_tight_disk_gets_a_smaller_file(box, k3sprio):
-    box(free_bytes=21 * GIB)
+def test_a_tight_disk_gets_a_smaller_file(node, k3sprio):
+    node(free_bytes=21 * GIB)
     assert k3sprio("install", "--dry-run", "--json").json["swap"]["file_mib"] == 1024
 
 
 @pytest.mark.parametrize("flags", [[], ["--swap", "file:3Gi"]])
-def test_a_full_disk_is_refused(box, k3sprio, flags):
-    box(free_bytes=12 * GIB)
+def test_a_full_disk_is_refused(node, k3sprio, flags):
+    node(free_bytes=12 * GIB)
     assert "Not enough disk space" in k3sprio("install", "--yes", *flags).err
 
 
@@ -96,15 +96,15 @@ def test_an_image_for_a_pi_or_with_swap_of_its_own_gets_no_file(image, k3sprio, 
     ],
 )
 def test_a_file_stays_short_of_image_collection_on_the_images_disk(
-    box, k3sprio, files, flags, room
+    node, k3sprio, files, flags, room
 ):
-    box(files, free_bytes=20 * GIB)  # of 100
+    node(files, free_bytes=20 * GIB)  # of 100
     said = k3sprio("install", "--yes", "--swap", "file:11Gi", *flags).err
     assert f"has room for {room} of swap" in said
     assert ("deletes unused images" in said) == (room != "10.0Gi")
 
 
-def test_a_lower_threshold_holds_for_auto_and_for_a_file_made_at_boot(box, k3sprio):
-    world = box({CONFIG: "kubelet-arg: image-gc-high-threshold=70"}, free_bytes=36 * GIB)
+def test_a_lower_threshold_holds_for_auto_and_for_a_file_made_at_boot(node, k3sprio):
+    world = node({CONFIG: "kubelet-arg: image-gc-high-threshold=70"}, free_bytes=36 * GIB)
     assert k3sprio("install", "--yes", "--json").json["swap"]["file_mib"] == 1024
     assert "FREE_PERCENT=31\n" in next(world.root.rglob("10-layout.conf")).read_text()

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.fast.setup.boxes import lay_out
+from tests.fast.setup.nodes import lay_out
 from tests.fast.setup.test_scripts import SWAP, moved
 
 

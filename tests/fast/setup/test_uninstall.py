@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from k3sprio.model.ledger import RAISED_THRESHOLD
-from tests.fast.setup.boxes import (
+from tests.fast.setup.nodes import (
     CONFIG,
     KUBELET_DIR,
     OURS,
@@ -37,8 +37,8 @@ def environment(monkeypatch):
 
 
 @pytest.mark.parametrize(("behavior", "restarts"), [("NoSwap", False), ("LimitedSwap", True)])
-def test_k3s_is_restarted_only_if_its_kubelet_would_differ(box, k3sprio, behavior, restarts):
-    world = box()
+def test_k3s_is_restarted_only_if_its_kubelet_would_differ(node, k3sprio, behavior, restarts):
+    world = node()
     k3sprio("install", "--yes", "--swap-behavior", behavior)
     world.run(tuple(RESTART.split()), None)  # as a reboot would
     world.log.clear()
@@ -47,13 +47,13 @@ def test_k3s_is_restarted_only_if_its_kubelet_would_differ(box, k3sprio, behavio
     assert (RESTART in world.log, bool(warnings)) == (restarts, restarts)
 
 
-def test_pods_whose_probes_were_raised_are_listed(box, k3sprio):
+def test_pods_whose_probes_were_raised_are_listed(node, k3sprio):
     ledger = {"version": 2, "requests": {}, "failureThresholds": {"main": {"livenessProbe": 3}}}
     raised, plain = pod("raised", ledger=json.dumps(ledger)), pod("plain")
     for each, threshold in ((raised, RAISED_THRESHOLD), (plain, 3)):
         probe = {"tcpSocket": {"port": 80}, "failureThreshold": threshold}
         each["spec"]["containers"][0]["livenessProbe"] = probe
-    box(pods=[raised, plain])
+    node(pods=[raised, plain])
     k3sprio("install", "--yes")
     (warning,) = k3sprio("uninstall", "--yes", "--json").json["warnings"]
     assert "raised failureThreshold" in warning
@@ -66,15 +66,15 @@ def test_pods_whose_probes_were_raised_are_listed(box, k3sprio):
     [
         ({}, "v1.34.3+k3s1"),
         ({}, "v1.30.3+k3s1"),
-        ({CONFIG: "data-dir: /srv/k3s\nnode-name: box\n"}, "v1.34.3+k3s1"),
+        ({CONFIG: "data-dir: /srv/k3s\nnode-name: edge\n"}, "v1.34.3+k3s1"),
         ({CONFIG: "kubelet-arg: config-dir=/srv/mine", "/srv/mine/.keep": ""}, "v1.31.1+k3s1"),
         ({"/etc/fstab": "/dev/sdb1 /usr/local ext4 defaults 0 2\n"}, "v1.34.3+k3s1"),
     ],
 )
 def test_with_the_record_gone_all_of_ours_goes(
-    box, k3sprio, environment, extra, version, installed_again
+    node, k3sprio, environment, extra, version, installed_again
 ):
-    world = box(extra, version=version)
+    world = node(extra, version=version)
     as_found = files(world.root)
     lay_out(world.root, environment)
     assert k3sprio("install", "--yes").code == 0
@@ -94,8 +94,8 @@ def test_with_the_record_gone_all_of_ours_goes(
     assert files(world.root) == as_found
 
 
-def test_with_the_record_gone_a_drop_in_folder_that_an_upgrade_emptied_goes(box, k3sprio):
-    world = box()
+def test_with_the_record_gone_a_drop_in_folder_that_an_upgrade_emptied_goes(node, k3sprio):
+    world = node()
     k3sprio("install", "--yes")
     emptied = world.path(f"{OWN_UNITS}/k3sprio.service.d")
     emptied.mkdir(exist_ok=True)
@@ -119,8 +119,8 @@ def test_an_image_without_its_record_loses_its_swap_file_too(image, k3sprio):
     assert not k3sprio("uninstall", "--root", root, "--yes", "--json").json["changed"]
 
 
-def test_what_may_be_the_users_stays_and_is_listed(box, k3sprio):
-    world = box()
+def test_what_may_be_the_users_stays_and_is_listed(node, k3sprio):
+    world = node()
     k3sprio("install", "--yes")
     theirs = {
         f"{OURS}.bak": world.path(OURS).read_text(),
@@ -141,8 +141,8 @@ def test_what_may_be_the_users_stays_and_is_listed(box, k3sprio):
 
 
 @pytest.mark.parametrize("k3s", ["gone", "broken"])
-def test_with_the_record_gone_k3s_need_not_be_readable(box, k3sprio, k3s):
-    world = box({"/etc/group": "k3sprio:x:990:\n"})
+def test_with_the_record_gone_k3s_need_not_be_readable(node, k3sprio, k3s):
+    world = node({"/etc/group": "k3sprio:x:990:\n"})
     k3sprio("install", "--yes")
     world.path(RECORD).unlink()
     world.path(UNIT).unlink() if k3s == "gone" else world.path(CONFIG).write_text("a: [")

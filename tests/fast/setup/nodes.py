@@ -1,4 +1,4 @@
-"""Directories that look like a k3s box, and a pretended systemd and cluster to go with them."""
+"""Directories that look like a k3s node, and a pretended systemd and cluster to go with them."""
 
 import json
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ def unit_text(*arguments, verb="server", name="k3s"):
 
 IMAGE = {UNIT: unit_text("--token", TOKEN), CONFIG: f"token: {TOKEN}\n"}
 NODE = {
-    "metadata": {"name": "box", "uid": "box", "resourceVersion": "1"},
+    "metadata": {"name": "edge", "uid": "edge", "resourceVersion": "1"},
     "status": {
         "conditions": [{"type": "Ready", "status": "True"}],
         **{key: {"cpu": "2", "memory": "4Gi"} for key in ("capacity", "allocatable")},

@@ -7,7 +7,7 @@ from pathlib import Path
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError, quoted
 from k3sprio.setup.k3s.config import DEFAULT_FILE, K3sConfig, Value, parse_flags, read_k3s_config
-from k3sprio.setup.k3s.mistakes import KNOWN_MINOR, KUBELET_ARG, split_kubelet_arg
+from k3sprio.setup.k3s.mistakes import KUBELET_ARG, split_kubelet_arg
 from k3sprio.setup.machine import TOP, Machine
 from k3sprio.setup.system.shell import Command, commands_run_by
 from k3sprio.setup.system.units import (
@@ -20,7 +20,7 @@ from k3sprio.setup.system.units import (
     unit_names,
 )
 
-OLDEST_MINOR, NEWEST_MINOR = 30, KNOWN_MINOR
+OLDEST_MINOR = 30
 _FIRST_MINOR_WITH_DROP_INS = 32
 _DATA_DIR = "/var/lib/rancher/k3s"
 _VERBS = ("server", "agent")
@@ -36,7 +36,7 @@ class UnknownVersionError(K3sprioError):
 
 
 @dataclass(frozen=True, slots=True)
-class Agent:
+class KubeletService:
     unit: Unit
     version: str  # such as v1.33.4+k3s1
     k3s: K3sConfig | None  # None for a plain kubelet
@@ -74,7 +74,7 @@ class Agent:
         return [Path("/var/lib", name) for name in ("containerd", "docker", "containers")]
 
     @property
-    def kubelet_flags(self) -> dict[str, Value]:
+    def flags(self) -> dict[str, Value]:
         """The user's own; the last of each wins."""
         if not self.k3s:
             pairs = parse_flags(self.unit.command[1:])
@@ -85,15 +85,15 @@ class Agent:
             flags[name] = Value(text, value.source)
         return flags
 
-    def kubelet_path(self, flag: str) -> Path | None:
-        value = self.kubelet_flags.get(flag)
+    def path_flag(self, flag: str) -> Path | None:
+        value = self.flags.get(flag)
         return TOP / str(value.data) if value and value.data else None
 
     @property
     def node_name(self) -> str:
         """Empty where it is the host's name, or cannot be told from the settings."""
         name = ""
-        if override := self.kubelet_flags.get("hostname-override"):
+        if override := self.flags.get("hostname-override"):
             name = str(override.data)
         elif self.k3s and self.k3s.text("with-node-id").lower() != "true":
             name = self.k3s.text("node-name", "K3S_NODE_NAME")
@@ -105,10 +105,10 @@ class Agent:
             return None if self.unit.command[1:2] == ("agent",) else names.K3S_KUBECONFIG
         if machine.exists(_KUBEADM_KUBECONFIG):
             return _KUBEADM_KUBECONFIG
-        return self.kubelet_path("kubeconfig")
+        return self.path_flag("kubeconfig")
 
 
-def find_agent(machine: Machine, unit_name: str = "", version: str = "") -> Agent:
+def find_kubelet(machine: Machine, unit_name: str = "", version: str = "") -> KubeletService:
     unit = _find_unit(machine, unit_name)
     if not unit:
         if machine.live or not (version or _has_k3s_files(machine)):
@@ -119,19 +119,21 @@ def find_agent(machine: Machine, unit_name: str = "", version: str = "") -> Agen
             f"An image cannot be asked for its version. Give it, such as {_VERSION_EXAMPLE}."
         )
     version = parse_version(version or machine.run(unit.command[0], "--version"))
-    agent = Agent(unit, version, read_k3s_config(machine, unit) if _is_k3s(unit) else None)
-    if agent.k3s and UNKNOWN in f"{agent.data_dir}{agent.k3s.file}":
+    kubelet = KubeletService(
+        unit, version, read_k3s_config(machine, unit) if _is_k3s(unit) else None
+    )
+    if kubelet.k3s and UNKNOWN in f"{kubelet.data_dir}{kubelet.k3s.file}":
         message = "k3s's data directory or config file is worked out only as this command runs"
         raise InputError(unit.command_source.fault(message, "Write the path out."))
-    return agent
+    return kubelet
 
 
-def without_us(machine: Machine, agent: Agent) -> Agent:
-    """The agent as the user set it up."""
-    ours = [ADMIN_UNITS / f"{agent.unit.name}.d" / DROP_IN]
-    ours += [k3s_drop_in(agent.k3s)] if agent.k3s else []
+def without_us(machine: Machine, kubelet: KubeletService) -> KubeletService:
+    """The service as the user set it up."""
+    ours = [ADMIN_UNITS / f"{kubelet.unit.name}.d" / DROP_IN]
+    ours += [k3s_drop_in(kubelet.k3s)] if kubelet.k3s else []
     bare = replace(machine, imagined=dict.fromkeys(ours))
-    return find_agent(bare, agent.unit.name, agent.version)
+    return find_kubelet(bare, kubelet.unit.name, kubelet.version)
 
 
 def k3s_drop_in(config: K3sConfig) -> Path:

@@ -1,4 +1,4 @@
-"""Installing and uninstalling on a box that runs: order, restarts, rollback, interruptions."""
+"""Installing and uninstalling on a node that runs: order, restarts, rollback, interruptions."""
 
 import errno
 import itertools
@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from k3sprio.setup.install import entries, steps
-from tests.fast.setup.boxes import (
+from tests.fast.setup.nodes import (
     CONFIG,
     OURS,
     SWAP_FILE,
@@ -30,24 +30,24 @@ def in_order(log, *wanted):
 
 
 @pytest.fixture
-def installed(box, k3sprio):
-    world = box()
+def installed(node, k3sprio):
+    world = node()
     world.as_found = contents(world.root)
     assert k3sprio("install", "--yes").code == 0
     world.log.clear()
     return world
 
 
-def test_the_service_starts_only_once_the_node_is_back(box, k3sprio):
-    world = box()
+def test_the_service_starts_only_once_the_node_is_back(node, k3sprio):
+    world = node()
     assert k3sprio("install", "--yes", "--json", *LIMITED).json["warnings"] == []
     assert in_order(world.log, "groupadd", RELOAD, "swap create", RESTART, START)
 
 
 @pytest.mark.parametrize("version", ["v1.31.4+k3s1", "v1.34.3+k3s1"])
 @pytest.mark.parametrize("flags", [[], ["--no-restart"]])
-def test_a_stock_k3s_is_not_restarted(box, k3sprio, version, flags):
-    world = box(version=version)
+def test_a_stock_k3s_is_not_restarted(node, k3sprio, version, flags):
+    world = node(version=version)
     done = k3sprio("install", "--yes", "--json", *flags).json
     assert (done["restart_needed"], done["warnings"]) == (False, [])
     assert any(world.root.rglob("kubelet.conf.d/90-k3sprio.conf"))
@@ -62,8 +62,8 @@ def test_a_stock_k3s_is_not_restarted(box, k3sprio, version, flags):
         None,  # its debugging handlers are off
     ],
 )
-def test_a_kubelet_that_differs_or_will_not_say_is_restarted(box, k3sprio, live_config):
-    box(live_config=live_config)
+def test_a_kubelet_that_differs_or_will_not_say_is_restarted(node, k3sprio, live_config):
+    node(live_config=live_config)
     steps = k3sprio("install", "--dry-run", "--json").json["steps"]
     assert any(step.startswith("restart k3s.service") for step in steps)
 
@@ -93,13 +93,13 @@ def test_an_upgrade_restarts_the_service_and_not_k3s(installed, k3sprio, monkeyp
     assert installed.log == [START]
 
 
-def test_gpu_pods_are_named_before_a_reload(box, k3sprio):
-    box(pods=[pod("train", runtimeClassName="nvidia"), pod("web")])
+def test_gpu_pods_are_named_before_a_reload(node, k3sprio):
+    node(pods=[pod("train", runtimeClassName="nvidia"), pod("web")])
     assert "GPU from running containers: work/train." in k3sprio("install", "--dry-run").out
 
 
-def test_a_restart_left_out_is_made_up_for(box, k3sprio):
-    world = box()
+def test_a_restart_left_out_is_made_up_for(node, k3sprio):
+    world = node()
     assert k3sprio("install", "--yes", "--no-restart", "--json", *LIMITED).json["restart_needed"]
     assert RESTART not in world.log
     assert not k3sprio("install", "--yes", "--no-restart", "--json").json["changed"]
@@ -107,8 +107,8 @@ def test_a_restart_left_out_is_made_up_for(box, k3sprio):
     assert RESTART in world.log
 
 
-def test_a_restart_made_by_hand_is_not_made_again(box, k3sprio):
-    world = box()
+def test_a_restart_made_by_hand_is_not_made_again(node, k3sprio):
+    world = node()
     k3sprio("install", "--yes", "--no-restart", *LIMITED)
     world.run(tuple(RESTART.split()), None)
     assert not k3sprio("install", "--yes", "--json").json["changed"]
@@ -125,8 +125,8 @@ def test_a_restart_made_by_hand_is_not_made_again(box, k3sprio):
         ({"/sys/fs/cgroup/cgroup.controllers": None}, {}, "systemd.unified_cgroup_hierarchy=1"),
     ],
 )
-def test_refusals_come_before_any_change(box, k3sprio, files, facts, message):
-    world = box(files, **facts)
+def test_refusals_come_before_any_change(node, k3sprio, files, facts, message):
+    world = node(files, **facts)
     lay_out(world.root, {"/run/.keep": ""})
     as_found = contents(world.root)
     done = k3sprio("install", "--yes", "--encrypt-swap")
@@ -134,8 +134,8 @@ def test_refusals_come_before_any_change(box, k3sprio, files, facts, message):
     assert (world.log, contents(world.root)) == ([], as_found)
 
 
-def test_a_kubelet_that_fails_is_rolled_back(box, k3sprio):
-    world = box(rejects_our_config=True)
+def test_a_kubelet_that_fails_is_rolled_back(node, k3sprio):
+    world = node(rejects_our_config=True)
     as_found = contents(world.root)
     done = k3sprio("install", "--yes", *LIMITED)
     assert (done.code, "It was rolled back" in done.err) == (1, True)
@@ -144,8 +144,8 @@ def test_a_kubelet_that_fails_is_rolled_back(box, k3sprio):
     assert START not in world.log
 
 
-def test_a_node_that_stays_silent_is_rolled_back_in_time(box, k3sprio, monkeypatch):
-    world = box()
+def test_a_node_that_stays_silent_is_rolled_back_in_time(node, k3sprio, monkeypatch):
+    world = node()
     get = world.get
     silent = {"spec": {"renewTime": "long ago"}}
     monkeypatch.setattr(
@@ -158,8 +158,8 @@ def test_a_node_that_stays_silent_is_rolled_back_in_time(box, k3sprio, monkeypat
     assert "It was rolled back" in done.err
 
 
-def test_the_old_kubelets_ready_is_not_taken_for_the_new_ones(box, k3sprio, monkeypatch):
-    world = box()
+def test_the_old_kubelets_ready_is_not_taken_for_the_new_ones(node, k3sprio, monkeypatch):
+    world = node()
 
     def is_ready(api, node):
         """The new kubelet renews its lease at 10 s, and reports its trouble a moment later."""
@@ -171,15 +171,15 @@ def test_the_old_kubelets_ready_is_not_taken_for_the_new_ones(box, k3sprio, monk
     assert "It was rolled back" in said
 
 
-def test_a_failure_before_the_restart_leaves_k3s_running(box, k3sprio):
-    world = box(failing=("create",))
+def test_a_failure_before_the_restart_leaves_k3s_running(node, k3sprio):
+    world = node(failing=("create",))
     as_found = contents(world.root)
     assert "It was rolled back" in k3sprio("install", "--yes").err
     assert (RESTART in world.log, contents(world.root)) == (False, as_found)
 
 
-def test_k3s_is_brought_back_even_if_swap_will_not_come_off(box, k3sprio):
-    world = box(rejects_our_config=True, failing=("remove",))
+def test_k3s_is_brought_back_even_if_swap_will_not_come_off(node, k3sprio):
+    world = node(rejects_our_config=True, failing=("remove",))
     assert "The rollback failed too" in k3sprio("install", "--yes", *LIMITED).err
     assert world.log.count(RESTART) == 2
     assert not world.path(OURS).exists()
@@ -195,8 +195,8 @@ def test_a_failed_change_goes_back_to_the_earlier_install(installed, k3sprio):
     assert contents(installed.root) == before
 
 
-def test_ctrl_c_rolls_back(box, k3sprio, monkeypatch):
-    world = box()
+def test_ctrl_c_rolls_back(node, k3sprio, monkeypatch):
+    world = node()
     as_found = contents(world.root)
     monkeypatch.setattr(steps.own_swap, "turn_on", lambda *_, **__: _raise(KeyboardInterrupt))
     assert "interrupted" in k3sprio("install", "--yes").err
@@ -221,8 +221,10 @@ def cut_power_at(number, world, monkeypatch):
 
 @pytest.mark.parametrize("then", ["install", "uninstall"])
 @pytest.mark.parametrize("during", ["install", "uninstall"])
-def test_a_power_cut_at_any_step_can_be_finished_or_undone(box, k3sprio, monkeypatch, during, then):
-    world = box()
+def test_a_power_cut_at_any_step_can_be_finished_or_undone(
+    node, k3sprio, monkeypatch, during, then
+):
+    world = node()
     as_found = contents(world.root)
     flags = {"install": ("--yes", *LIMITED), "uninstall": ("--yes",)}
     k3sprio("install", *flags["install"])
@@ -244,8 +246,8 @@ def test_a_power_cut_at_any_step_can_be_finished_or_undone(box, k3sprio, monkeyp
     assert number > 15
 
 
-def test_a_disk_that_fills_at_the_end_leaves_an_install_to_finish(box, k3sprio, monkeypatch):
-    world, write = box(), entries.write_atomically
+def test_a_disk_that_fills_at_the_end_leaves_an_install_to_finish(node, k3sprio, monkeypatch):
+    world, write = node(), entries.write_atomically
     full = OSError(errno.ENOSPC, "No space left on device")
     with monkeypatch.context() as patch:
         patch.setattr(
