@@ -17,7 +17,7 @@ from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
 from k3sprio.model.plans import Decision, Plan
 from k3sprio.model.workloads import Json, Kind, Phase, Role, Workload
-from k3sprio.policy.roles import SYSTEM_NAMESPACE, treatment_of
+from k3sprio.policy.roles import treatment_of
 
 _CERTIFICATE = "webhook.pem"
 _RESTART_FOR_PORT = "webhook.port has changed. To apply it, run: sudo systemctl restart k3sprio"
@@ -163,7 +163,7 @@ class Misses:
 
 def _lacks_admission(decision: Decision) -> bool:
     pod = decision.workload
-    sent = pod.kind is Kind.POD and not pod.static and pod.namespace != SYSTEM_NAMESPACE
+    sent = pod.kind is Kind.POD and not pod.static and pod.namespace != names.SYSTEM_NAMESPACE
     batch = decision.treatment.role is Role.BATCH
     return sent and batch and not pod.has_ledger and pod.phase is not Phase.FINISHED
 

@@ -1,15 +1,14 @@
 """Asking the API about a pod's namespace. A cache could miss a quota made a moment ago."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from k3sprio.admission.pins import NamespaceConstraints
-from k3sprio.kube import context
+from k3sprio.kube import context, kinds
 from k3sprio.kube.client import Api, ApiError, Reader
-from k3sprio.kube.metadata import read_metadata
-from k3sprio.model import names
 from k3sprio.model.workloads import Json, Owner, Workload
 
 _Value = TypeVar("_Value")
@@ -18,33 +17,30 @@ _SIBLINGS_S = 5
 
 
 def complete(api: Reader, pod: Workload) -> Workload:
-    namespace = api.get(f"/api/v1/namespaces/{pod.namespace}")
-    owners = [(each.kind, item) for each in pod.owners for item in _found(api, pod.namespace, each)]
-    return context.Context(
-        [context.read_namespace(namespace)],
-        [],
-        [context.read_job(item) for kind, item in owners if kind == "Job"],
-        [context.read_cronjob(item) for kind, item in owners if kind == "CronJob"],
-        [read_metadata(*each) for each in (*owners, (names.NAMESPACE, namespace))],
-    ).complete(pod)
+    """Its claims are left unread, since admission does not go by them."""
+    found = context.Resolver(partial(_find, api)).complete(replace(pod, claims=()))
+    return replace(found, claims=pod.claims)
 
 
-def _found(api: Reader, namespace: str, owner: Owner) -> Iterable[Json]:
-    if owner.kind not in context.OWNERS:
-        return ()
-    group, plural = context.OWNERS[owner.kind]
-    path = f"{group}/namespaces/{namespace}/{plural}"
-    return api.items(path, {"fieldSelector": f"metadata.name={owner.name}"})
+def _find(api: Reader, owner: Owner, namespace: str) -> context.Related | None:
+    if not (collection := kinds.collection_of(owner, api.get_optional)):
+        return None
+    get = api.get if owner.group_kind in kinds.USUAL else api.get_optional
+    named = {"fieldSelector": f"metadata.name={owner.name}", "limit": "1"}
+    items = get(collection.path(namespace), named).get("items")
+    return context.read_related(owner.group_kind, items[0]) if items else None
 
 
 def namespace_constraints(api: Reader, pod: Workload) -> NamespaceConstraints:
     namespace = f"namespaces/{pod.namespace}"
     scalable = any(owner.kind != "Job" for owner in pod.owners[:1])
     autoscalers = f"/apis/autoscaling/v2/{namespace}/horizontalpodautoscalers"
+    vertical = f"/apis/autoscaling.k8s.io/v1/{namespace}/verticalpodautoscalers"
     return NamespaceConstraints(
         quotas=list(api.items(f"/api/v1/{namespace}/resourcequotas")),
         limit_ranges=list(api.items(f"/api/v1/{namespace}/limitranges")),
         autoscalers=list(api.items(autoscalers)) if scalable else [],
+        vertical_autoscalers=api.get_optional(vertical).get("items") or [] if pod.owners else [],
     )
 
 
@@ -87,4 +83,9 @@ class CoalescingReader(Reader):
 
     def get(self, path: str, query: Mapping[str, str] | None = None, timeout_s: float = 15) -> Json:
         read = partial(self._api.get, path, query, min(timeout_s, self._patience_s))
+        return self.share((path, *(query or {}).items()), read)
+
+    def get_optional(self, path: str, query: Mapping[str, str] | None = None) -> Json:
+        """That there is nothing is worth sharing too."""
+        read = partial(self._api.get_optional, path, query)
         return self.share((path, *(query or {}).items()), read)

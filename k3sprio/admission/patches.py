@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from k3sprio.admission.pins import NamespaceConstraints, Pin, least_request, pins
 from k3sprio.model import names
@@ -21,7 +22,6 @@ from k3sprio.model.plans import Treatment
 from k3sprio.model.quantities import KIB, human_bytes
 from k3sprio.model.workloads import (
     NOTHING,
-    Container,
     Json,
     ProbeType,
     Resource,
@@ -131,12 +131,12 @@ def lower_in_place(
     kubernetes_version: str = "",
 ) -> Lowering:
     """As `lower`, for a pod that already runs. Its probes cannot be changed."""
-    spec, resizes_all = pod["spec"], _minor(kubernetes_version) >= _RESIZES_EVERY_BLOCK_FROM
-    pinned = _resize_pins(spec, workload, limited_swap=limited_swap, resizes_all=resizes_all)
+    spec, minor = pod["spec"], _minor(kubernetes_version)
+    pinned = _resize_pins(spec, workload, minor, limited_swap=limited_swap)
     lowering = lower(
         pod, workload, treatment, around, usable_swap_bytes, pinned, may_raise_probes=False
     )
-    if resizes_all:
+    if minor >= _RESIZES_EVERY_BLOCK_FROM:
         return lowering
     requests = {**lowering.requests, **{b.name: b.requests for b in blocks(spec) if b.runs_first}}
     stuck = pod_total(spec, requests) - pod_total(spec, lowering.requests)
@@ -150,18 +150,6 @@ def _minor(version: str) -> int:
     return int(match[1]) if (match := re.match(r"v?1\.(\d+)", version)) else 0
 
 
-def with_raised_probes(workload: Workload, ledger: Ledger) -> Workload:
-    """The pod as it reads once `creation_patch` has been applied."""
-
-    def raised(container: Container) -> Container:
-        kinds = ledger.failure_thresholds.get(container.name, {})
-        probes = {kind: replace(p, raised=kind in kinds) for kind, p in container.probes.items()}
-        liveness, startup = map(probes.get, ProbeType)
-        return replace(container, liveness=liveness, startup=startup)
-
-    return replace(workload, containers=tuple(map(raised, workload.containers)))
-
-
 def needs_adoption(workload: Workload, treatment: Treatment) -> bool:
     settled = workload.working and not workload.deleting and not workload.warming_up
     return treatment.role is Role.BATCH and settled and holds_unexplained_requests(workload)
@@ -172,14 +160,19 @@ def holds_unexplained_requests(workload: Workload) -> bool:
 
 
 def _resize_pins(
-    spec: Json, workload: Workload, *, limited_swap: bool, resizes_all: bool
+    spec: Json, workload: Workload, minor: int, *, limited_swap: bool
 ) -> Iterator[Pin]:
     """What keeps a running pod's requests from being lowered in place."""
     for resource in Resource:
         if workload.qos_class == "Guaranteed":
             yield resource, "a Guaranteed pod cannot be resized; recreate it"
-        elif spec.get("resources") and not resizes_all:
+        elif spec.get("resources") and minor < _RESIZES_EVERY_BLOCK_FROM:
             yield resource, "pod-level resources cannot be resized; recreate it"
+    if spec.get("resources") and minor == _RESIZES_EVERY_BLOCK_FROM:
+        yield (
+            Resource.MEMORY,
+            "Kubernetes 1.36 ignores a resize of pod-level memory; recreate it",
+        )
     if limited_swap:
         yield Resource.MEMORY, "the kubelet's LimitedSwap forbids the resize; recreate it"
     for block in blocks(spec):
@@ -204,6 +197,20 @@ def creation_patch(pod: Json, workload: Workload, lowering: Lowering) -> Patch:
         gates = [*(spec.get("schedulingGates") or ()), {"name": names.GATE}]
         patch.append({"op": "add", "path": "/spec/schedulingGates", "value": gates})
     return patch
+
+
+def applied(pod: Json, patch: Patch) -> Json:
+    """As the API server would store it. Every operation of ours is an `add` to a mapping."""
+
+    def with_value(holder: Any, steps: list[str], value: Any) -> Any:
+        key: Any = int(steps[0]) if isinstance(holder, list) else steps[0].replace("~1", "/")
+        changed = holder.copy()
+        changed[key] = with_value(holder[key], steps[1:], value) if steps[1:] else value
+        return changed
+
+    for operation in patch:
+        pod = with_value(pod, operation["path"].split("/")[1:], operation["value"])
+    return pod
 
 
 def resize_patch(pod: Json, lowering: Lowering) -> Patch:

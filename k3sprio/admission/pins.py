@@ -1,7 +1,7 @@
 """What relies on a pod's requests, so that lowering them would refuse or break it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,20 +19,28 @@ class NamespaceConstraints:
     quotas: Sequence[Json] = ()
     limit_ranges: Sequence[Json] = ()
     autoscalers: Sequence[Json] = ()
+    vertical_autoscalers: Sequence[Json] = ()
 
 
 def pins(spec: Json, workload: Workload, around: NamespaceConstraints) -> Iterator[Pin]:
     for quota in around.quotas:
         hard = quota["spec"].get("hard") or {}
         for resource in Resource:
-            if (resource in hard or f"requests.{resource}" in hard) and _in_scope(quota, spec):
-                yield resource, f"ResourceQuota {quota['metadata']['name']} counts it"
+            if (resource in hard or f"requests.{resource}" in hard) and in_scope(quota, spec):
+                why = "counts it even while paused, and may refuse priority pods in its namespace"
+                yield resource, f"ResourceQuota {quota['metadata']['name'][:100]} {why}"
     for autoscaler in around.autoscalers:
         target = autoscaler["spec"]["scaleTargetRef"]
         if Owner(target["kind"], target["name"]) in workload.owners:
             for resource in _utilizations(autoscaler["spec"]):
                 yield resource, f"the autoscaler {autoscaler['metadata']['name']} scales by it"
-    for name, limit in _limits(around, "Pod"):
+    for autoscaler in around.vertical_autoscalers:
+        target = autoscaler["spec"].get("targetRef") or {}
+        if Owner(target.get("kind", ""), target.get("name", "")) in workload.owners:
+            name = autoscaler["metadata"]["name"]
+            for resource in _kept_in_range(autoscaler["spec"]):
+                yield resource, f"VerticalPodAutoscaler {name} would evict or resize it for less"
+    for name, limit in limits_of(around, "Pod"):
         for resource in Resource:
             if any(resource in (limit.get(key) or {}) for key in ("min", "maxLimitRequestRatio")):
                 yield resource, f"LimitRange {name} sets a minimum for the pod"
@@ -47,7 +55,7 @@ def least_request(
 ) -> tuple[int, str]:
     """The least that LimitRanges allow a container with these limits, and which one says so."""
     floors = [(0, "")]
-    for name, limit in _limits(around, "Container"):
+    for name, limit in limits_of(around, "Container"):
         why = f"LimitRange {name} sets a minimum"
         floors.append((resources_of(limit.get("min"))[resource], why))
         if ratio := parse_quantity((limit.get("maxLimitRequestRatio") or {}).get(resource) or 0):
@@ -56,18 +64,19 @@ def least_request(
     return max(floors, key=lambda floor: floor[0])
 
 
-def _limits(around: NamespaceConstraints, kind: str) -> Iterator[tuple[str, Json]]:
+def limits_of(around: NamespaceConstraints, kind: str) -> Iterator[tuple[str, Json]]:
     for limit_range in around.limit_ranges:
         for limit in limit_range["spec"].get("limits") or ():
             if limit.get("type") == kind:
                 yield limit_range["metadata"]["name"], limit
 
 
-def _in_scope(quota: Json, spec: Json) -> bool:
+def in_scope(quota: Json, spec: Json, ruled_out: Iterable[str] = ()) -> bool:
     """A scope that we do not know is taken to include the pod."""
     selector = (quota["spec"].get("scopeSelector") or {}).get("matchExpressions") or ()
     scopes = {*(quota["spec"].get("scopes") or ()), *(each["scopeName"] for each in selector)}
-    if ("NotTerminating" if spec.get("activeDeadlineSeconds") else "Terminating") in scopes:
+    not_its_own = "NotTerminating" if spec.get("activeDeadlineSeconds") else "Terminating"
+    if not scopes.isdisjoint((not_its_own, *ruled_out)):
         return False
     name = spec.get("priorityClassName")
     for each in selector:
@@ -85,6 +94,17 @@ def _utilizations(spec: Json) -> Iterator[Resource]:
         source = metric.get("resource") or metric.get("containerResource") or {}
         if source.get("name") in list(Resource) and source["target"]["type"] == "Utilization":
             yield Resource(source["name"])
+
+
+def _kept_in_range(spec: Json) -> list[Resource]:
+    """The requests that a VerticalPodAutoscaler corrects in pods that run."""
+    if (spec.get("updatePolicy") or {}).get("updateMode") in ("Off", False, "Initial"):
+        return []
+    policies = (spec.get("resourcePolicy") or {}).get("containerPolicies") or ()
+    if not any(each.get("containerName") == "*" for each in policies):
+        return list(Resource)
+    active = [each for each in policies if each.get("mode") not in ("Off", False)]
+    return [r for r in Resource if any(r in p.get("controlledResources", [r]) for p in active)]
 
 
 def _field_references(value: Any) -> Iterator[str]:

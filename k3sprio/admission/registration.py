@@ -11,7 +11,6 @@ from k3sprio.kube.informer import Informer
 from k3sprio.kube.workqueue import WorkQueue
 from k3sprio.model import names
 from k3sprio.model.workloads import Json, Role
-from k3sprio.policy.roles import SYSTEM_NAMESPACE
 
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -37,7 +36,7 @@ def priority_class(name: str) -> Json:
 
 def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json:
     def webhook(name: str, operation: str, condition: str, *namespaces: Json) -> Json:
-        not_system = _selects("kubernetes.io/metadata.name", "NotIn", SYSTEM_NAMESPACE)
+        not_system = _selects("kubernetes.io/metadata.name", "NotIn", names.SYSTEM_NAMESPACE)
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
         return {
             "name": f"{name}.k3sprio.io",

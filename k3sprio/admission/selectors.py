@@ -13,8 +13,7 @@ from k3sprio.model.workloads import Role
 
 _CLASS = '(has(object.spec.priorityClassName) ? object.spec.priorityClassName : "")'
 _PRIORITY = "(has(object.spec.priority) ? object.spec.priority : 0)"
-# A pod's owner is named after the Deployment or CronJob behind it, plus a suffix.
-_DIRECT_KINDS = {"deployment": "replicaset", "cronjob": "job"}
+_OWNED = "has(object.metadata.ownerReferences)"
 
 
 def batch_pod(config: Config) -> str:
@@ -33,9 +32,7 @@ def may_inherit() -> str:
 
 def may_inherit_from_owner() -> str:
     """True of a pod whose owner could make it batch. A condition cannot see the owner itself."""
-    owners, kinds = "object.metadata.ownerReferences", '["Job", "ReplicaSet", "StatefulSet"]'
-    owned = f"has({owners}) && {owners}.exists(o, o.kind in {kinds})"
-    return f"{owned} && {_CLASS} != {_text(names.PRIORITY_CLASS)}"
+    return f"{_OWNED} && {_CLASS} != {_text(names.PRIORITY_CLASS)}"
 
 
 def resends_requests() -> str:
@@ -56,20 +53,9 @@ def _match(match: Match) -> str:
         terms.append(_matches(_CLASS, match.priority_class))
     if match.priority:
         terms.append(f"{_PRIORITY} >= {match.priority.min} && {_PRIORITY} <= {match.priority.max}")
-    if match.owner:
-        owners = "object.metadata.ownerReferences"
-        terms.append(
-            f"has({owners}) && {owners}.exists(o, {' || '.join(map(_owner, match.owner))})"
-        )
+    if match.owner:  # it may be anywhere in the chain, of which a condition sees only one link
+        terms.append(_OWNED)
     return f"({' && '.join(terms)})"
-
-
-def _owner(pattern: str) -> str:
-    kind, _, name = pattern.partition("/")
-    kind = kind.lower()
-    kinds = [kind, *(_DIRECT_KINDS.values() if set(kind) & {"*", "?"} else ())]
-    kinds += [_DIRECT_KINDS[kind]] if kind in _DIRECT_KINDS else []
-    return f"({_matches('o.kind.lowerAscii()', kinds)} && {_matches('o.name', [name + '*'])})"
 
 
 def _label(key: str, pattern: str) -> str:

@@ -14,7 +14,7 @@ commands = typer.Typer()
 
 @commands.command(
     epilog="Examples:"
-    "\n\nkubectl get nodes,ns,pods,jobs,cj,deploy,sts -A -o yaml > cluster.yaml"
+    "\n\nkubectl get nodes,ns,pods,jobs,cj,deploy,sts,ds -A -o yaml > cluster.yaml"
     "\n\nk3sprio plan cluster.yaml --swap 8Gi"
     "\n\nk3sprio plan cluster.yaml new-job.yaml --config new.yaml"
 )
@@ -27,6 +27,10 @@ def plan(
     swap: Annotated[
         int | None,
         typer.Option(metavar="SIZE", parser=parser_of(parse_bytes), help="Assume this disk swap."),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="For manifests that name none."),
     ] = None,
     node_name: NodeNameOption = None,
     as_json: JsonFlag = False,
@@ -41,6 +45,7 @@ def plan(
         config=api.load_config(config),
         swap_bytes=swap,
         node_name=node_name,
+        namespace=namespace,
         config_map=None if config else load_kept_config_map(),
     )
     if as_json:

@@ -4,6 +4,7 @@ Whoever can write it need not be root on the host. So it can set nothing that ru
 a unit or a path, or opens a port.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,19 +18,40 @@ from k3sprio.model.errors import Fault, InputError, quoted
 # What it may set: the sections that are merged key by key, and the lists that are joined.
 SECTIONS = {"priority", "batch", "pool"}
 LISTS = ("rules", "windows")
+_SECTION = re.compile(f"^({'|'.join((*SECTIONS, *LISTS))}):", re.MULTILINE)
 _ON_THE_HOST = f"Move it to {names.CONFIG_FILE} on the node."
 
 
-def is_ours(item: Any) -> bool:
-    """Or is meant to be."""
-    if not (isinstance(item, dict) and item.get("kind") == "ConfigMap"):
-        return False
-    metadata = item.get("metadata")
-    return isinstance(metadata, dict) and names.CONFIG_MAP in str(metadata.get("name"))
+def is_ours(data: Any) -> bool:
+    """Or is meant to be, or is a List that holds such a one."""
+    return any(likeness(item) for _, item in _objects(data))
+
+
+def likeness(item: Any) -> int:
+    """0 for any other object, 1 for our settings under a wrong name, and more for ours."""
+    metadata = item.get("metadata") if isinstance(item, dict) else None
+    if not isinstance(metadata, dict) or item.get("kind") != "ConfigMap":
+        return 0
+    name, namespace = str(metadata.get("name")), metadata.get("namespace")
+    if name == names.CONFIG_MAP and namespace == names.SYSTEM_NAMESPACE:
+        return 3
+    has_settings = any(_SECTION.search(str(text)) for _, text in _items(item.get("data")))
+    if name == names.CONFIG_MAP and not namespace:
+        return 2 if has_settings or names.CONFIG_MAP_KEY in dict(_items(item.get("data"))) else 0
+    return int(names.CONFIG_MAP in name and has_settings and not metadata.get("uid"))
+
+
+def _objects(data: Any) -> list[tuple[Place, Any]]:
+    items = data.get("items") if isinstance(data, dict) else None
+    if not isinstance(items, list):
+        return [((), data)]
+    return [(("items", index), item) for index, item in enumerate(items)]
 
 
 def settings_text(item: dict[str, Any], document: Document, place: Place = ()) -> str:
     """Its config.yaml, on the same lines as in the manifest."""
+    inside, item = max(_objects(item), key=lambda each: likeness(each[1]))
+    place = (*place, *inside)
 
     def refusal(steps: Place, message: str, fix: str) -> InputError:
         return InputError(document.fault((*place, *steps), message, fix))

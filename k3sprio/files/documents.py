@@ -15,6 +15,7 @@ import yaml
 from k3sprio.model.errors import Fault, InputError, quoted
 
 MAX_DEPTH = 64
+MAX_VALUES = 500_000  # each takes a few hundred bytes; a pod that kubectl saved has about 300
 MAX_ALIASED_VALUES = 100_000
 _LETTERS_PER_VALUE = 100  # a long text counts as several values
 _DEEPEST_LINE = 10  # values below this depth share their parent's line
@@ -59,7 +60,7 @@ def parse_documents(text: str, file: str, *, typed: bool = True) -> list[Documen
     If `typed`, bare integers and booleans are read as such, as kubectl and k3s do. If not, every
     scalar but null stays text, for a schema to interpret.
     """
-    if typed and text.lstrip().startswith(("{", "[")) and (documents := _json(text, file)):
+    if typed and _may_be_small_json(text) and (documents := _json(text, file)):
         return documents
     # Text out of a JSON string can hold half a character. As a NUL, it gets YAML's own refusal.
     text, builder = _SURROGATE.sub("\0", text), _Builder(file, typed)
@@ -78,14 +79,22 @@ def _too_deep(file: str, line: int | None = None) -> InputError:
     return InputError(Fault(file, message, "Check that it is the right file.", line))
 
 
+def _may_be_small_json(text: str) -> bool:
+    """Its decoder cannot be stopped, so a text that may be past the limit is read as YAML."""
+    return text.lstrip().startswith(("{", "[")) and sum(map(text.count, ",[{")) <= MAX_VALUES
+
+
 def _json(text: str, file: str) -> list[Document]:
     """One value, or several in a row as jq prints them.
 
     JSON is YAML too, so whatever fails here gets its message from there.
     """
-    decoder, values, end = json.JSONDecoder(), [], 0
+    decoder, end = json.JSONDecoder(), 0
+    values: list[Any] = []
     try:
         while start := _NOT_BLANK.search(text, end):
+            if len(values) > MAX_VALUES:
+                return []
             value, end = decoder.raw_decode(text, start.start())
             values.append(value)
     except (ValueError, RecursionError):
@@ -107,7 +116,7 @@ def _syntax_fault(error: yaml.YAMLError, text: str, file: str) -> Fault:
     # The parser's own text would quote the line, which may hold a secret.
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return Fault(file, "is not a text file", "Save it as UTF-8 text.")
-    lines = text.split("\n")
+    lines = text.split("\n", error.problem_mark.line + 1)
     index = min(error.problem_mark.line, len(lines) - 1)
     fix = "Check the indentation and the quotes."
     if re.match(r" *\t", lines[index]):
@@ -142,6 +151,7 @@ class _Builder:
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many it expands to
         self._values = 0
+        self._written_values = 0
         self._aliased_values = 0
         self._line = 1
 
@@ -163,19 +173,22 @@ class _Builder:
 
     def _scalar(self, event: Any) -> None:
         value: Any = event.value
-        parent = self._open[-1] if self._open else None
-        if parent and isinstance(parent.value, dict) and parent.key is None:
-            self._key(parent, value)
-            return
         if event.implicit[0]:  # neither quoted nor tagged
             if value in _NULLS:
                 value = None
             elif self._typed:
                 value = int(value) if _INTEGER.fullmatch(value) else _BOOLEANS.get(value, value)
-        self._add(value)
-        self._values += len(event.value) // _LETTERS_PER_VALUE
+        if parent := self._awaiting_key():
+            self._key(parent, event.value)
+        else:
+            self._add(value)
+            self._values += len(event.value) // _LETTERS_PER_VALUE
         if event.anchor:
             self._anchors[event.anchor] = value, 1 + len(event.value) // _LETTERS_PER_VALUE
+
+    def _awaiting_key(self) -> _Open | None:
+        parent = self._open[-1] if self._open else None
+        return parent if parent and isinstance(parent.value, dict) and parent.key is None else None
 
     def _key(self, parent: _Open, key: str) -> None:
         parent.key = key
@@ -197,10 +210,17 @@ class _Builder:
             raise self._error(message, "Use fewer aliases.")
         if len(self._open) + _depth(value) > MAX_DEPTH:
             raise _too_deep(self._file, self._line)
-        self._add(value)
+        if (parent := self._awaiting_key()) and not isinstance(value, dict | list):
+            self._key(parent, value if isinstance(value, str) else json.dumps(value))
+        else:
+            self._add(value)
 
     def _add(self, value: Any) -> Place:
         self._values += 1
+        self._written_values += 1
+        if self._written_values > MAX_VALUES:
+            message = f"has more than the limit of {MAX_VALUES:,} values"
+            raise self._error(message, "Check that it is the right file, or save fewer objects.")
         document = self.documents[-1]
         if not self._open:
             document.data, document.lines[()] = value, self._line

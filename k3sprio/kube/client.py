@@ -27,6 +27,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CONNECT_TIMEOUT_S = 5
+_OPTIONAL_TIMEOUT_S = 3
 _PAGE_SIZE = 50  # keeps the peak of a listing small
 
 
@@ -65,12 +66,20 @@ class Reader(ABC):
         for page in self.pages(path, query):
             yield from page.get("items") or ()
 
+    def get_optional(self, path: str, query: Mapping[str, str] | None = None) -> Json:
+        """For what an extension serves. It may be absent or broken, and must hold nothing up."""
+        try:
+            return self.get(path, query, _OPTIONAL_TIMEOUT_S)
+        except ApiError:
+            return {}
+
 
 class Api(Reader):
     """Safe to share between threads. The kubeconfig is read again after any sign of new keys."""
 
-    def __init__(self, kubeconfig: Path) -> None:
-        self.kubeconfig = kubeconfig
+    def __init__(self, kubeconfig: Path, *, metadata_only: bool = False) -> None:
+        """With `metadata_only`, lists and watches leave out the rest of each object."""
+        self.kubeconfig, self._metadata_only = kubeconfig, metadata_only
         self._client: Any = None
         self._lock = threading.Lock()
 
@@ -129,6 +138,9 @@ class Api(Reader):
         accept: str = "application/json",
     ) -> Any:
         client = self._connect()
+        if self._metadata_only:
+            shape = "PartialObjectMetadata" + ("" if "watch" in (query or {}) else "List")
+            accept = f"application/json;as={shape};g=meta.k8s.io;v=v1,{accept}"
         headers = {"Accept": accept, "Content-Type": content_type}
         headers["User-Agent"] = "k3sprio"
         for credential in client.configuration.auth_settings().values():

@@ -1,61 +1,80 @@
-"""What other objects say about a pod: its namespace, its owners and its Services."""
+"""What other objects say about a pod: its chain of owners, namespace, claims and Services.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+The service, the webhook and `plan` each find those objects in their own way, and all decide here.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from k3sprio.kube import templates
-from k3sprio.kube.metadata import MetadataKey, read_metadata
+from k3sprio.kube.kinds import CRONJOB, DEVICE_CLASS, JOB, NAMESPACE, RESOURCE_CLAIMS, reference
+from k3sprio.kube.metadata import owners_in, said_by, texts
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import Json, Metadata, Workload
+from k3sprio.model.workloads import CLAIM, DRIVER_CLAIM, Json, Metadata, Owner, Workload
 
-# The owners whose labels and annotations count for their pods, with their groups and plurals.
-OWNERS = {
-    "Job": ("/apis/batch/v1", "jobs"),
-    "CronJob": ("/apis/batch/v1", "cronjobs"),
-    "Deployment": ("/apis/apps/v1", "deployments"),
-    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
-}
+MOST_OWNERS = 16
+# The time of a scheduled run, in minutes since 1970. A date such as 20270131 is far smaller.
+_SCHEDULED = re.compile(r"-(2[6-9]|[3-9]\d)\d{6}$")
+_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*["']([^"']+)["'][^|?]*""")
 
-NamespaceRole = tuple[str, str]
 Selector = tuple[str, Mapping[str, str]]  # in a namespace
-Deadline = tuple[tuple[str, str], int]  # of a namespace and name, in seconds
-ReplacingCronJob = tuple[str, str]  # the namespace and name of one with concurrencyPolicy: Replace
 
 
-def read_namespace(namespace: Json) -> NamespaceRole | None:
-    role = (namespace["metadata"].get("labels") or {}).get(names.ROLE_LABEL)
-    return None if role is None else (namespace["metadata"]["name"], str(role))
+@dataclass(frozen=True, slots=True)
+class Related:
+    """What we keep of an object that a pod leads to."""
+
+    metadata: Metadata | None = None
+    owners: tuple[Owner, ...] = ()
+    deadline_s: int | None = None  # of a Job
+    replaces_jobs: bool = False  # a CronJob with concurrencyPolicy: Replace
+    device_classes: tuple[str, ...] = ()  # that a ResourceClaim, or a template of one, asks for
+    driver: str = ""  # the only one that a DeviceClass selects
+
+
+Find = Callable[[Owner, str], Related | None]  # in a namespace
+_SILENT = Related()
+
+
+def read_related(group_kind: tuple[str, str], item: Json) -> Related:
+    kind = names.NAMESPACE if group_kind == NAMESPACE else group_kind[1]
+    found = Related(said_by(kind, item), owners_in(item.get("metadata") or {}))
+    spec = item.get("spec") or {}
+    if group_kind == JOB:
+        found = replace(found, deadline_s=int(spec.get("activeDeadlineSeconds") or 0) or None)
+    elif group_kind == CRONJOB:
+        found = replace(found, replaces_jobs=spec.get("concurrencyPolicy") == "Replace")
+    elif group_kind in RESOURCE_CLAIMS:
+        found = replace(found, device_classes=tuple(_device_classes(spec.get("spec") or spec)))
+    elif group_kind == DEVICE_CLASS:
+        expressions = (each["cel"]["expression"] for each in spec.get("selectors") or ())
+        drivers = filter(None, map(_DRIVER.fullmatch, expressions))
+        found = replace(found, driver=next((each[1] for each in drivers), ""))
+    return _SILENT if found == _SILENT else found  # most are, and can share one
+
+
+def _device_classes(claim: Json) -> Iterator[str]:
+    for request in (claim.get("devices") or {}).get("requests") or ():
+        for choice in request.get("firstAvailable") or [request.get("exactly") or request]:
+            yield str(choice.get("deviceClassName"))
 
 
 def read_service(service: Json) -> Selector | None:
-    selector = service["spec"].get("selector")
-    return (service["metadata"].get("namespace", "default"), selector) if selector else None
-
-
-def read_job(job: Json) -> Deadline | None:
-    metadata, deadline_s = job["metadata"], job["spec"].get("activeDeadlineSeconds")
-    key = metadata.get("namespace", "default"), metadata.get("name", "")
-    return (key, int(deadline_s)) if deadline_s else None
-
-
-def read_cronjob(cronjob: Json) -> ReplacingCronJob | None:
-    metadata = cronjob["metadata"]
-    key = str(metadata.get("namespace") or "default"), str(metadata.get("name", ""))
-    return key if cronjob["spec"].get("concurrencyPolicy") == "Replace" else None
+    selector = texts(service["spec"].get("selector"))
+    return (str(service["metadata"].get("namespace") or "default"), selector) if selector else None
 
 
 def read_schedule(cronjob: Json) -> CronJob:
     spec, cronjob = cronjob["spec"], {**cronjob, "kind": "CronJob"}  # a list's items have none
     pod = parse_pod(templates.template_pod(cronjob))
-    # Its runs have no Job yet, so what that Job will say comes from the template.
-    of_job = read_metadata("Job", spec["jobTemplate"])
-    pod = replace(pod, inherited=(of_job[1],) if of_job else ())
+    of_job = said_by("Job", templates.next_job(cronjob))  # which no watch can show yet
     overlaps = spec.get("concurrencyPolicy", "Allow") == "Allow"
     is_running = bool(cronjob.get("status", {}).get("active"))
     return CronJob(
-        pod=pod,
+        pod=replace(pod, inherited=(of_job,) if of_job else ()),
         memory_bytes=pod.requests.memory_bytes * templates.width(cronjob),
         schedule=spec["schedule"],
         time_zone=spec.get("timeZone") or "",
@@ -63,51 +82,65 @@ def read_schedule(cronjob: Json) -> CronJob:
     )
 
 
-def job_of(workload: Workload) -> str | None:
-    return next((owner.name for owner in workload.owners if owner.kind == "Job"), None)
-
-
-class Context:
-    def __init__(
-        self,
-        roles: Iterable[NamespaceRole | None],
-        selectors: Iterable[Selector | None],
-        deadlines: Iterable[Deadline | None],
-        replacing: Iterable[ReplacingCronJob | None] = (),
-        metadata: Iterable[tuple[MetadataKey, Metadata] | None] = (),
-    ) -> None:
-        self._metadata = dict(filter(None, metadata))
-        self._replacing = set(replacing)
-        self._roles = dict(filter(None, roles))
-        self._deadlines = dict(filter(None, deadlines))
+class Resolver:
+    def __init__(self, find: Find, selectors: Iterable[Selector | None] = ()) -> None:
+        self._find = find
         self._selectors: dict[str, list[Mapping[str, str]]] = {}
         for namespace, selector in filter(None, selectors):
             self._selectors.setdefault(namespace, []).append(selector)
 
     def complete(self, pod: Workload) -> Workload:
-        role = self._roles.get(pod.namespace)
+        if pod.static or pod.namespace == names.SYSTEM_NAMESPACE:
+            return pod  # nothing can give it a role, so its owners are not worth a watch
+        chain = self.owners_of(pod)
+        known = {owner: each for owner, each in chain.items() if each}
+        namespace = self._find(reference(NAMESPACE, pod.namespace), "") or _SILENT
+        deadline_s = known.get(pod.owners[0], _SILENT).deadline_s if pod.owners else None
         selectors = self._selectors.get(pod.namespace, ())
-        served = any(selector.items() <= pod.labels.items() for selector in selectors)
-        deadline_s = self._deadlines.get((pod.namespace, job_of(pod) or ""))
-        cronjob = pod.cronjob or ""
-        replaced = (pod.namespace, cronjob) in self._replacing
-        keys = [(owner.kind, pod.namespace, owner.name) for owner in pod.owners]
-        keys.append((names.NAMESPACE, pod.namespace, pod.namespace))
-        inherited = (
-            *pod.inherited,
-            *(self._metadata[key] for key in keys if key in self._metadata),
-        )
-        if role is None and not (served or deadline_s or replaced or inherited):
-            return pod
+        said = filter(None, (each.metadata for each in (*known.values(), namespace)))
         return replace(
             pod,
-            namespace_role=role,
-            behind_service=served,
+            owners=tuple(chain),
+            inherited=(*pod.inherited, *said),
+            namespace_role=namespace.metadata.role if namespace.metadata else None,
+            behind_service=any(selector.items() <= pod.labels.items() for selector in selectors),
             deadline_s=deadline_s or pod.deadline_s,
-            job_deadline_s=deadline_s or pod.job_deadline_s,
-            replaced_by_cronjob=cronjob if replaced else "",
-            inherited=inherited,
+            job_deadline_s=deadline_s,
+            replaced_by_cronjob=next((o.name for o, r in known.items() if r.replaces_jobs), ""),
+            exclusive=self._with_drivers(pod) if pod.claims else pod.exclusive,
         )
+
+    def owners_of(self, pod: Workload) -> dict[Owner, Related | None]:
+        """The nearest first. None stands for one that is not found."""
+        chain: dict[Owner, Related | None] = {}
+        waiting = list(pod.owners)
+        while waiting and len(chain) < MOST_OWNERS:
+            if (owner := waiting.pop(0)) in chain:
+                continue
+            # A Deployment copies annotations to its ReplicaSet and never takes them off again.
+            if owner.kind == "ReplicaSet" and any(each.kind == "Deployment" for each in waiting):
+                chain[owner] = _SILENT
+            else:
+                chain[owner] = found = self._find(owner, pod.namespace)
+                waiting += found.owners if found else _implied(owner)
+        return chain
+
+    def _with_drivers(self, pod: Workload) -> frozenset[str]:
+        """A claim's name says nothing of its device, so its driver's takes its place."""
+        exclusive = set(pod.exclusive)
+        for claim in pod.claims:
+            wanted = (self._find(claim, pod.namespace) or _SILENT).device_classes
+            classes = [self._find(reference(DEVICE_CLASS, name), "") or _SILENT for name in wanted]
+            if classes and all(each.driver for each in classes):
+                exclusive.discard(CLAIM + claim.name)
+                exclusive.update(DRIVER_CLAIM + each.driver for each in classes)
+        return frozenset(exclusive)
+
+
+def _implied(owner: Owner) -> list[Owner]:
+    """Until a Job is seen, only its name can tell of its CronJob."""
+    name, scheduled = _SCHEDULED.subn("", owner.name)
+    return [reference(CRONJOB, name)] if scheduled and owner.group_kind == JOB else []
 
 
 def is_here(pod: Workload, node_name: str, peers: int) -> bool:

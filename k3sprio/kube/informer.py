@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 from k3sprio.kube.client import Api, ApiError
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 WATCH_S, SILENCE_S = 50, 60
 # Short: after a reboot, we must know the pods before the kubelet has started them.
 RETRY_S = 1.0
-_GONE = 410
+_GONE, _REFUSED = 410, (403, 404, 405)
 NO_ANSWER_YET = "The API server has not answered yet."
 
 _Item = TypeVar("_Item")
@@ -26,17 +27,26 @@ class Watch:
     def __init__(
         self,
         api: Api,
-        path: str,
+        path: str | Callable[[], str],
         on_list: Callable[[Iterable[Json]], None],
         on_event: Callable[[str, Json], None],
         query: Mapping[str, str] | None = None,
+        on_first_failure: Callable[[], None] = lambda: None,
     ) -> None:
+        """A path that takes a request to find is a function."""
         self.trouble = NO_ANSWER_YET
-        self.answered = False  # whether the trouble is the API server's answer, not its silence
-        self._api, self._path, self._query = api, path, query or {}
+        self.status = 0  # with which the API server last refused, or 0
+        self.refused_retry_s = RETRY_S
+        self._api, self._find_path, self._query = api, path, query or {}
+        self._path, self._on_first_failure = "", on_first_failure
         self._on_list, self._on_event = on_list, on_event
         self._version = ""
-        self._worker = Worker(f"watch {path}", lambda _: self._run(), essential=True)
+        self._worker = Worker("watch", lambda _: self._run(), essential=True)
+
+    @property
+    def answered(self) -> bool:
+        """Whether the trouble is the API server's answer, and not its silence."""
+        return bool(self.status)
 
     def start(self) -> None:
         self._worker.start()
@@ -56,11 +66,16 @@ class Watch:
             except ApiError as error:
                 # A restored or rebuilt datastore reuses versions, so never resume after a break.
                 self._version = ""
-                self.answered = bool(error.status)
+                self.status, is_first = error.status, self.trouble == NO_ANSWER_YET
                 self.trouble = "" if error.status == _GONE else str(error)
-            self._worker.sleep(began_s + RETRY_S - time.monotonic())
+                if is_first:
+                    self._on_first_failure()
+            retry_s = self.refused_retry_s if self.status in _REFUSED else RETRY_S
+            self._worker.sleep(began_s + retry_s - time.monotonic())
 
     def _list(self) -> Iterable[Json]:
+        self._path = self._find_path() if callable(self._find_path) else self._find_path
+        threading.current_thread().name = f"watch {self._path}"
         for page in self._api.pages(self._path, self._query):
             yield from page.get("items") or ()
             self._version = page["metadata"]["resourceVersion"]
@@ -74,7 +89,7 @@ class Watch:
             "timeoutSeconds": str(WATCH_S),
         }
         events = self._api.stream(self._path, query, SILENCE_S)
-        self.trouble, self.answered = "", False
+        self.trouble, self.status = "", 0
         for event in events:
             kind, item = event.get("type", "ERROR"), event.get("object", event)
             if kind == "ERROR":  # or a bare Status
@@ -92,21 +107,27 @@ class Informer(Generic[_Item]):
     def __init__(
         self,
         api: Api,
-        path: str,
+        path: str | Callable[[], str],
         reduce: Callable[[Json], _Item | None],
         changed: Callable[[], None],
         query: Mapping[str, str] | None = None,
         on_deleted: Callable[[_Item], None] = lambda _: None,
+        key: Callable[[Json], Hashable] = itemgetter("uid"),
     ) -> None:
-        self.watch = Watch(api, path, self._replace, self._update, query)
+        """`key` is given an object's metadata."""
+        self.watch = Watch(api, path, self._replace, self._update, query, changed)
+        self._key = key
         self.listed = False
         self._reduce, self._changed, self._on_deleted = reduce, changed, on_deleted
-        self._items: dict[str, _Item] = {}
+        self._items: dict[Hashable, _Item] = {}
         self._lock = threading.Lock()
 
     def items(self) -> list[_Item]:
         with self._lock:
             return list(self._items.values())
+
+    def get(self, key: Hashable) -> _Item | None:
+        return self._items.get(key)
 
     def _read(self, item: Json) -> _Item | None:
         try:
@@ -118,22 +139,22 @@ class Informer(Generic[_Item]):
             return None
 
     def _replace(self, items: Iterable[Json]) -> None:
-        pairs = ((item["metadata"]["uid"], self._read(item)) for item in items)
-        fresh = {uid: reduced for uid, reduced in pairs if reduced is not None}
+        pairs = ((self._key(item["metadata"]), self._read(item)) for item in items)
+        fresh = {key: reduced for key, reduced in pairs if reduced is not None}
         with self._lock:
             self._items, self.listed = fresh, True
         self._changed()
 
     def _update(self, kind: str, item: Json) -> None:
-        uid, reduced = item["metadata"]["uid"], self._read(item)
+        key, reduced = self._key(item["metadata"]), self._read(item)
         with self._lock:
-            before = self._items.get(uid)
+            before = self._items.get(key)
             if reduced is not None and kind != "DELETED":
-                self._items[uid] = reduced
+                self._items[key] = reduced
             else:
-                self._items.pop(uid, None)
+                self._items.pop(key, None)
                 if reduced is not None:
                     self._on_deleted(reduced)
-            changed = self._items.get(uid) != before
+            changed = self._items.get(key) != before
         if changed:
             self._changed()

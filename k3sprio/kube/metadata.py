@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from k3sprio.kube.kinds import owner_of
 from k3sprio.model import names
 from k3sprio.model.errors import did_you_mean, quoted
-from k3sprio.model.workloads import Json, Metadata
+from k3sprio.model.workloads import Json, Metadata, Owner
 
 _LONGEST_ANNOTATION, _MOST_MISTAKES = 200, 5
 _NEAR_PREFIX = re.compile(r"k[38]s?[-_.]?prio(?:\.(?:io|com|dev|org))?[-_./](.+)", re.IGNORECASE)
 _LABELS = (names.ROLE_LABEL, names.STATE_LABEL)
-
-MetadataKey = tuple[str, str, str]  # kind, namespace and name
 
 
 def texts(mapping: Json | None) -> dict[str, str]:
@@ -50,7 +49,7 @@ def _mistakes(kind: str, keys: list[str]) -> Iterator[str]:
             yield f"{mistake}. Write the annotation {names.PREFIX}{meant}"
 
 
-def read_metadata(kind: str, item: Json) -> tuple[MetadataKey, Metadata] | None:
+def said_by(kind: str, item: Json) -> Metadata | None:
     """Of a namespace or a pod's owner. None if it says nothing to us."""
     metadata = item.get("metadata") or {}
     labels, annotations = texts(metadata.get("labels")), texts(metadata.get("annotations"))
@@ -59,8 +58,12 @@ def read_metadata(kind: str, item: Json) -> tuple[MetadataKey, Metadata] | None:
         settings_in(annotations),
         mistaken_keys(labels, annotations),
     )
-    if said == (None, {}, ()):
-        return None
-    name = str(metadata.get("name") or metadata.get("generateName") or "")
-    namespace = name if kind == names.NAMESPACE else str(metadata.get("namespace") or "default")
-    return (kind, namespace, name), Metadata(kind, *said)
+    return None if said == (None, {}, ()) else Metadata(kind, *said)
+
+
+def owners_in(metadata: Json) -> tuple[Owner, ...]:
+    """Its controller comes first."""
+    references = sorted(
+        metadata.get("ownerReferences") or (), key=lambda r: not r.get("controller")
+    )
+    return tuple(owner_of(str(r["kind"]), str(r["name"]), r.get("apiVersion")) for r in references)

@@ -1,11 +1,11 @@
 """A pod's JSON, read into a `Workload`."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from k3sprio.kube.metadata import mistaken_keys, settings_in, texts
+from k3sprio.kube.kinds import CLAIM_TEMPLATE, DEPLOYMENT, RESOURCE_CLAIM, reference
+from k3sprio.kube.metadata import mistaken_keys, owners_in, settings_in, texts
 from k3sprio.kube.timestamps import parse_time
 from k3sprio.model import names
 from k3sprio.model.ledger import (
@@ -38,7 +38,6 @@ from k3sprio.model.workloads import (
 
 _LONGEST_REFUSAL = 1000
 _BEING_CREATED = ("ContainerCreating", "PodInitializing")
-_CRON_SUFFIX = re.compile(r"-\d{8,}$")  # the scheduled time, in minutes since 1970
 _LEAST_WEIGHT_MILLIS = 2  # what the lowest cpu.weight reads as, when the kubelet reads it back
 _GPU_RUNTIMES = ("nvidia", "amd")  # as k3s and the vendors' operators name their RuntimeClasses
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"  # on the pods of an Indexed Job
@@ -102,11 +101,12 @@ def parse_pod(pod: Json) -> Workload:
         qos_class=status.get("qosClass") or _qos_class(all_blocks),
         cgroup_id=mirror_of if mirror_of and mirror_of.isalnum() else uid,
         containers=tuple(_containers(all_blocks, states, ledger)),
-        requests=(pod_total(spec, requests) + overhead).at_least(_applied_to_pod(status)),
+        requests=(pod_total(spec, requests) + overhead).at_least(_applied_to_pod(spec, status)),
         ledger=pod_total(spec, _first_requests(all_blocks, ledger, requests)) + overhead,
         limits=_limits(spec, all_blocks),
         kept=ledger.kept,
         exclusive=frozenset(_exclusive(spec, all_blocks)),
+        claims=tuple(_claims(spec)),
         deadline_s=int(spec.get("activeDeadlineSeconds") or 0) or None,
         endless=any(restart_policy(spec, each) == "Always" for each in spec["containers"]),
         has_ledger=names.LEDGER_ANNOTATION in annotations,
@@ -130,14 +130,22 @@ def restart_policy(spec: Json, container: Json) -> str:
 
 def _applied(state: Json) -> Resources:
     in_force = resources_of((state.get("resources") or {}).get("requests"))
-    return in_force.at_least(resources_of(state.get("allocatedResources")))
+    return in_force.at_least(_allocated(state))
 
 
-def _applied_to_pod(status: Json) -> Resources:
-    """From Kubernetes 1.37 the scheduler counts this too, with the pod's cpu.weight as its CPU."""
+def _allocated(state: Json) -> Resources:
+    return resources_of(state.get("allocatedResources"))
+
+
+def _applied_to_pod(spec: Json, status: Json) -> Resources:
+    """From Kubernetes 1.37 the scheduler counts this too, with the pod's cpu.weight as its CPU.
+
+    After a resize, 1.36 still shows the old memory, and counts it only beside pod-level requests.
+    """
     applied = _applied(status)
+    counted = applied if _part(spec, "resources", "requests") else _allocated(status)
     has_weight = applied.cpu_millis > _LEAST_WEIGHT_MILLIS
-    return applied if has_weight else Resources(0, applied.memory_bytes)
+    return Resources(applied.cpu_millis if has_weight else 0, counted.memory_bytes)
 
 
 def _first_requests(
@@ -153,14 +161,12 @@ def _first_requests(
 
 
 def _owners(metadata: Json, labels: dict[str, str]) -> Iterator[Owner]:
-    """Controllers name what they make after themselves, which spares us watching them."""
-    for reference in metadata.get("ownerReferences") or ():
-        kind, name = str(reference["kind"]), str(reference["name"])
-        yield Owner(kind, name)
-        if kind == "ReplicaSet" and (template := labels.get("pod-template-hash")):
-            yield Owner("Deployment", name.removesuffix(f"-{template}"))
-        elif kind == "Job" and _CRON_SUFFIX.search(name):
-            yield Owner("CronJob", _CRON_SUFFIX.sub("", name))
+    """A Deployment names its ReplicaSets after itself, which spares us watching them."""
+    suffix = f"-{labels.get('pod-template-hash')}"
+    for owner in owners_in(metadata):
+        yield owner
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            yield reference(DEPLOYMENT, owner.name.removesuffix(suffix))
 
 
 def _gang(namespace: str, marks: dict[str, str], spec: Json, owners: tuple[Owner, ...]) -> str:
@@ -290,8 +296,15 @@ def _exclusive(spec: Json, all_blocks: list[Block]) -> Iterator[str]:
             number = port["containerPort"] if spec.get("hostNetwork") else port.get("hostPort")
             if number:
                 yield f"{PORT}{number}/{port.get('protocol', 'TCP')}"
+    yield from (CLAIM + claim.name for claim in _claims(spec))
+
+
+def _claims(spec: Json) -> Iterator[Owner]:
     for claim in spec.get("resourceClaims") or ():
-        yield f"{CLAIM}{claim.get('resourceClaimName') or claim.get('resourceClaimTemplateName')}"
+        if name := claim.get("resourceClaimName"):
+            yield reference(RESOURCE_CLAIM, str(name))
+        else:
+            yield reference(CLAIM_TEMPLATE, str(claim.get("resourceClaimTemplateName")))
 
 
 def _counts(all_blocks: list[Block]) -> dict[str, int]:

@@ -9,6 +9,7 @@ CONTROLLERS = {
     "CronJob": "Job",
     **dict.fromkeys(("Job", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet"), ""),
 }
+_ANY_SUFFIX = "-*"  # of a ReplicaSet or Job that is yet to be made; no real one has this name
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
@@ -34,16 +35,6 @@ def awaits_kueue(owner: Json) -> bool:
     return bool(is_queued and job["spec"].get("suspend") and not is_off)
 
 
-def outer_labels(owner: Json) -> set[str]:
-    """The names of the labels that are not on the pod template, and so reach no pod."""
-    holders = (owner, _job(owner))
-    return {key for each in holders for key in (each.get("metadata") or {}).get("labels") or {}}
-
-
-def deadline_s(owner: Json) -> int | None:
-    return int(_spec(owner).get("activeDeadlineSeconds") or 0) or None
-
-
 def template_pods(owner: Json) -> list[Json]:
     count = pod_count(owner)
     numbered = count > 1 or owner["kind"] == "StatefulSet"
@@ -51,25 +42,46 @@ def template_pods(owner: Json) -> list[Json]:
 
 
 def template_pod(owner: Json, index: int = 0, *, numbered: bool = False) -> Json:
-    """It has the owner's name, and so has the ReplicaSet or Job between the two."""
-    kind, metadata, spec = owner["kind"], owner["metadata"], _spec(owner)
-    if not (name := str(metadata.get("name") or metadata.get("generateName") or "")):
-        raise KeyError("name")
-    own = {
-        **(spec["template"].get("metadata") or {}),
-        "name": f"{name}-{index}" if numbered else name,
-        "namespace": metadata.get("namespace"),
-        "ownerReferences": [{"kind": k, "name": name} for k in (CONTROLLERS[kind], kind) if k],
-    }
+    """With the labels and annotations that its controller adds."""
+    kind, spec, name = owner["kind"], _spec(owner), _name(owner)
+    template = spec["template"].get("metadata") or {}
+    pod_name = f"{name}-{index}" if numbered else name
+    references = [{"kind": kind, "name": name}]
+    if between := CONTROLLERS[kind]:
+        references.insert(0, {"kind": between, "name": name + _ANY_SUFFIX})
+    labels, annotations = {}, {}
+    if references[0]["kind"] == "Job":
+        labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), references[0]["name"])
+    elif kind == "StatefulSet":
+        labels = {"statefulset.kubernetes.io/pod-name": pod_name}
     if spec.get("completionMode") == "Indexed":
-        own["annotations"] = {**(own.get("annotations") or {}), COMPLETION_INDEX: str(index)}
+        annotations = {COMPLETION_INDEX: str(index)}
+    metadata = {
+        "name": pod_name,
+        "namespace": owner["metadata"].get("namespace"),
+        "ownerReferences": references,
+        "labels": {**labels, **(template.get("labels") or {})},
+        "annotations": {**annotations, **(template.get("annotations") or {})},
+    }
     # The kind is for messages about it.
-    return {"kind": kind, "metadata": own, "spec": spec["template"]["spec"]}
+    return {"kind": kind, "metadata": metadata, "spec": spec["template"]["spec"]}
+
+
+def next_job(cronjob: Json) -> Json:
+    job = _job(cronjob)
+    own = {"name": _name(cronjob) + _ANY_SUFFIX, "namespace": cronjob["metadata"].get("namespace")}
+    return {**job, "kind": "Job", "metadata": {**(job.get("metadata") or {}), **own}}
 
 
 def width(owner: Json) -> int:
     """How many run at once on one node, unless it is suspended."""
     return max(0, min(_counts(owner).values()))
+
+
+def _name(owner: Json) -> str:
+    if not (name := owner["metadata"].get("name") or owner["metadata"].get("generateName")):
+        raise KeyError("name")
+    return str(name)
 
 
 def _counts(owner: Json) -> dict[str, int]:

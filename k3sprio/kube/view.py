@@ -4,24 +4,21 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from k3sprio.kube import context
 from k3sprio.kube.client import Api
-from k3sprio.kube.context import Context
+from k3sprio.kube.context import Resolver
 from k3sprio.kube.informer import Informer, Watch
 from k3sprio.kube.membership import Membership, membership
-from k3sprio.kube.metadata import MetadataKey, read_metadata
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
-from k3sprio.model import names
+from k3sprio.kube.related import RelatedWatches
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import Json, Metadata, Phase, Workload
+from k3sprio.model.workloads import Json, Phase, Workload
 
 # The kubelet adds the prefix once a pod's messages have differed ten times in ten minutes.
 _FATAL_PROBE = re.compile(r"(\(combined from similar events\): )?(Liveness|Startup) probe failed")
-
-_Read = TypeVar("_Read")
 
 
 class ClusterView:
@@ -41,28 +38,13 @@ class ClusterView:
         )
         self._nodes = Informer(api, "/api/v1/nodes", _read_node, self._nodes_changed)
         self._selectors = Informer(api, "/api/v1/services", context.read_service, changed)
-
-        def with_metadata(
-            kind: str, path: str, read: Callable[[Json], _Read]
-        ) -> Informer[tuple[_Read, tuple[MetadataKey, Metadata] | None]]:
-            def reduce(item: Json) -> tuple[_Read, tuple[MetadataKey, Metadata] | None] | None:
-                both = read(item), read_metadata(kind, item)
-                return both if any(both) else None
-
-            return Informer(api, path, reduce, changed)
-
-        paths = {kind: "/".join(parts) for kind, parts in context.OWNERS.items()}
-        self._roles = with_metadata(names.NAMESPACE, "/api/v1/namespaces", context.read_namespace)
-        self._deadlines = with_metadata("Job", paths.pop("Job"), context.read_job)
-        self._cronjobs = with_metadata("CronJob", paths.pop("CronJob"), _read_cronjob)
-        self._described: tuple[Informer[Any], ...] = (
-            *(self._roles, self._deadlines, self._cronjobs),
-            *(with_metadata(kind, path, lambda _: None) for kind, path in paths.items()),
-        )
+        self._schedules = Informer(api, "/apis/batch/v1/cronjobs", context.read_schedule, changed)
+        self._related = RelatedWatches(api, changed)
         self._informers: tuple[Informer[Any], ...] = (
-            *(self._pods, self._nodes, self._selectors),
-            *self._described,
+            *(self._pods, self._nodes, self._selectors, self._schedules),
+            *self._related.usual,
         )
+        self._has_shown_pods = False
         unhealthy = {"fieldSelector": "reason=Unhealthy"}
         # Failures from before the start are of no use, but the list gives the version.
         self._probes = Watch(api, "/api/v1/events", _discard, self._take_probe_event, unhealthy)
@@ -83,7 +65,7 @@ class ClusterView:
             return f"No Node matches this machine. Set --node-name to one of: {', '.join(known)}"
         if self._probes.answered and self._probes.trouble:
             return f"Failed probes go unnoticed: {self._probes.trouble}"
-        return ""
+        return self._related.trouble
 
     @property
     def membership(self) -> Membership:
@@ -105,28 +87,30 @@ class ClusterView:
         while self._departed:
             pod = self._departed.popleft()
             pods[pod.uid] = replace(pod, phase=Phase.FINISHED, gated=False, deleting=True)
-        related, peers = self._related(), self.peers
-        return [related.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
+        around, peers = self._resolver(), self.peers
+        here = [around.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
+        self._related.sweep()
+        unsure = {pod.uid for pod in here if not self._related.have_answered(pod.owners)}
+        if unsure and not self._has_shown_pods:
+            return []
+        self._has_shown_pods = True
+        # A gated pod would pass for a normal one, and be let out of the queue.
+        return [pod for pod in here if not (pod.gated and pod.uid in unsure)]
 
     def cronjobs(self) -> tuple[CronJob, ...]:
         """With several nodes, nobody knows where the next run lands."""
-        if self.peers or not (known := self._cronjobs.items()):
+        if self.peers or not (known := self._schedules.items()):
             return ()
-        related = self._related()
-        return tuple(replace(each, pod=related.complete(each.pod)) for (_, each), _ in known)
+        around = self._resolver()
+        return tuple(replace(each, pod=around.complete(each.pod)) for each in known)
 
     def complete(self, pod: Workload) -> Workload | None:
         """None while the watches are behind."""
-        return self._related().complete(pod) if self.connected else None
+        pod = self._resolver().complete(pod)
+        return pod if self.connected and self._related.have_answered(pod.owners) else None
 
-    def _related(self) -> Context:
-        return Context(
-            (role for role, _ in self._roles.items()),
-            self._selectors.items(),
-            (deadline for deadline, _ in self._deadlines.items()),
-            (replacing for (replacing, _), _ in self._cronjobs.items()),
-            (metadata for informer in self._described for _, metadata in informer.items()),
-        )
+    def _resolver(self) -> Resolver:
+        return Resolver(self._related.find, self._selectors.items())
 
     def _nodes_changed(self) -> None:
         ours = self.node()
@@ -138,10 +122,6 @@ class ClusterView:
     def _take_probe_event(self, kind: str, event: Json) -> None:
         if kind != "DELETED" and _FATAL_PROBE.match(event.get("message", "")):
             self._probe_failed(event["involvedObject"].get("uid", ""))
-
-
-def _read_cronjob(cronjob: Json) -> tuple[context.ReplacingCronJob | None, CronJob]:
-    return context.read_cronjob(cronjob), context.read_schedule(cronjob)
 
 
 def _read_node(node: Json) -> tuple[NodeView, Json]:

@@ -98,6 +98,7 @@ class Reason(Word):
         "requests-lowered",
         "It is no longer batch work, but its requests stay lowered",
     )
+    MEMORY_UNIT = "memory-unit", "A memory size is so small that its unit is probably wrong"
     BAD_SETTING = "bad-setting", "A label or annotation is ignored"
 
     # Only in the history

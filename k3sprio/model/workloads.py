@@ -87,6 +87,7 @@ NOTHING = Resources()
 
 PODS = "pods"  # the node's pod slots, as its allocatable names them
 PORT, CLAIM = "port ", "claim "  # how the names of host ports and of DRA claims begin
+DRIVER_CLAIM = CLAIM + "on "  # a claim whose driver is known, by the name of that
 
 
 class ProbeType(Word):
@@ -144,8 +145,15 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class Owner:
+    """A reference to an object in the same namespace, or in none."""
+
     kind: str
     name: str
+    api_version: str = field(default="", compare=False)
+
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return self.api_version.rpartition("/")[0], self.kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,7 +196,7 @@ class Workload:
     namespace_role: str | None = None  # the role label of its namespace
     priority_class: str = ""
     priority: int = 0
-    owners: tuple[Owner, ...] = ()  # the direct owner, then the one that implies
+    owners: tuple[Owner, ...] = ()  # the direct owner, then its owners, and so on
     gang: str = ""  # equal for pods that cannot make progress without each other
     static: bool = False
 
@@ -208,6 +216,7 @@ class Workload:
     limits: Resources = NOTHING  # zero where any container has none
     kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
     exclusive: frozenset[str] = frozenset()  # such as `nvidia.com/gpu` or `port 80/TCP`
+    claims: tuple[Owner, ...] = ()  # its ResourceClaims, or their templates
     deadline_s: int | None = None  # activeDeadlineSeconds, its own or its Job's
     endless: bool = False  # a container has restartPolicy Always
     behind_service: bool = False
@@ -255,6 +264,15 @@ class Workload:
     @property
     def holds_device(self) -> bool:
         return self.injected_device or any(not name.startswith(PORT) for name in self.exclusive)
+
+    def contends_for(self, name: str) -> bool:
+        """A claim whose driver is unknown may be in the way of any other."""
+        if name in self.exclusive or not name.startswith(CLAIM):
+            return name in self.exclusive
+        claims = (each for each in self.exclusive if each.startswith(CLAIM))
+        return any(
+            not (name.startswith(DRIVER_CLAIM) and c.startswith(DRIVER_CLAIM)) for c in claims
+        )
 
     @property
     def working(self) -> bool:

@@ -7,7 +7,7 @@ from k3sprio.model.ledger import held_requests
 from k3sprio.model.plans import Why
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import NOTHING, PORT, Kind, Phase, Resource, Role
+from k3sprio.model.workloads import NOTHING, PORT, Kind, Phase, Resource, Role, Workload
 from k3sprio.policy import contention
 from k3sprio.policy.pool import amount_text, overlap_bytes, wanted_by_priority_bytes
 from k3sprio.policy.values import Case, Scene
@@ -72,6 +72,8 @@ def risks(
         amounts = (amount_text(each, uncounted[each]) for each in Resource if uncounted[each])
         detail = f"the scheduler does not count {' and '.join(amounts)} of them; recreate the pod"
         yield Why(Reason.REQUESTS_LOWERED, detail)
+    if treatment.role is not Role.NORMAL:
+        yield from _tiny_memory(workload)
     totals = totals or add_up(scene)
     most_bytes = scene.config.priority.max_memory_bytes
     if (
@@ -90,6 +92,16 @@ def risks(
     yield from _from_the_kernel(case, scene, totals)
     yield from _from_controllers(case)
     yield from _from_the_kubelet(case, scene)
+
+
+def _tiny_memory(workload: Workload) -> Iterator[Why]:
+    """`512m` is half a byte, and `512` is 512 bytes."""
+    for container in workload.containers:
+        sizes = (container.requests.memory_bytes, container.limits.memory_bytes)
+        if size_bytes := next((each for each in sizes if 0 < each < MIB), 0):
+            detail = f"{container.name} asks for {size_bytes:,} bytes; end the size in Mi or Gi"
+            yield Why(Reason.MEMORY_UNIT, detail)
+            return
 
 
 def _from_the_scheduler(

@@ -13,7 +13,6 @@ from k3sprio.model.workloads import ActiveWhen, Kind, Phase, Role, Workload
 from k3sprio.policy.annotations import RULE_SETTINGS, not_a_choice, read_annotations
 from k3sprio.policy.values import Case
 
-SYSTEM_NAMESPACE = names.SYSTEM_NAMESPACE
 _SYSTEM_PRIORITY = 2_000_000_000  # system-cluster-critical; users' classes end at half of this
 _SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
 # Pausing one of these would cut off the cluster, the operator or ourselves.
@@ -126,7 +125,7 @@ def is_system(workload: Workload) -> bool:
     if workload.kind is Kind.UNIT:
         return any_glob(_SYSTEM_UNITS, workload.name) and not _is_prioritized(workload)
     return (
-        workload.namespace == SYSTEM_NAMESPACE
+        workload.namespace == names.SYSTEM_NAMESPACE
         or workload.static
         or workload.priority >= _SYSTEM_PRIORITY
         or workload.priority_class in _SYSTEM_CLASSES

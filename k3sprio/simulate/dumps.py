@@ -1,156 +1,183 @@
 """Saved `kubectl get` output and manifests, read into what `plan` works on."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
 
 from k3sprio.admission.pins import NamespaceConstraints
 from k3sprio.config import config_map
 from k3sprio.config.loading import parse_config_map
 from k3sprio.config.settings import Config
 from k3sprio.files.documents import Document
-from k3sprio.kube import context, templates
-from k3sprio.kube.metadata import MetadataKey, read_metadata, texts
+from k3sprio.kube import context, kinds, templates
+from k3sprio.kube.context import Related, Resolver
 from k3sprio.kube.nodes import NodeView, parse_node
-from k3sprio.kube.pods import condition, parse_pod
+from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, did_you_mean, quoted
-from k3sprio.model.ledger import container_blocks, resources_of
-from k3sprio.model.quantities import parse_quantity
-from k3sprio.model.workloads import Json, Metadata, Phase, Workload
-from k3sprio.simulate import omissions
+from k3sprio.model.ledger import resources_of
+from k3sprio.model.workloads import Json, Owner, Phase, Workload
+from k3sprio.simulate import creation, omissions
 from k3sprio.simulate.objects import Found, find_objects
 
 MOST_PODS = 5000
-_AROUND = ("ResourceQuota", "LimitRange", "HorizontalPodAutoscaler")
-_KINDS = ("Node", "Pod", "Namespace", "Service", "PriorityClass", *_AROUND, *templates.CONTROLLERS)
+# In the order of the fields of NamespaceConstraints.
+_AROUND = ("ResourceQuota", "LimitRange", creation.HPA, "VerticalPodAutoscaler.autoscaling.k8s.io")
+_MAKE_PODS = ("Pod", *templates.CONTROLLERS)
+_DRA = tuple(f"{kind}.{group}" for group, kind in (*kinds.RESOURCE_CLAIMS, kinds.DEVICE_CLASS))
+_CLUSTER_WIDE = ("Node", "Namespace", "PriorityClass", creation.RUNTIME_CLASS, _DRA[-1])
+_KINDS = (*_CLUSTER_WIDE, *_MAKE_PODS, *_AROUND, *_DRA, "Service", creation.KEDA)
 _CANNOT_START = ("ErrImage", "ImagePull", "InvalidImageName", "CrashLoop", "CreateContainer")
-
-_Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True, slots=True)
 class DumpedNode:
     facts: NodeView
     swap_bytes: int  # where the kubelet says
-    devices: Mapping[str, int]
-    kubelet_version: str = ""
+    kubelet_version: str
 
 
 @dataclass(frozen=True, slots=True)
 class DumpedPod:
     found: Found
     workload: Workload
-    devices: Mapping[str, int]
     preempts: bool
     stuck: bool  # on an image, a missing Secret or a crash loop
-    refusal: str  # the scheduler's, if it is unschedulable
+
+    @property
+    def was_queued(self) -> bool:
+        return self.found.deployed and self.workload.gated
 
 
 @dataclass(frozen=True, slots=True)
 class Dump:
     nodes: Mapping[str, DumpedNode]
     pods: Sequence[DumpedPod]
+    resolver: Resolver
     surroundings: Mapping[str, NamespaceConstraints]  # by namespace
     notices: Sequence[str]
-    config_map: Config | None = None
+    config_map: Config | None
+
+    def changed(self, pod: DumpedPod, change: Callable[[Json], Json]) -> DumpedPod:
+        """The pod as the service would read it after that change."""
+        found, before = replace(pod.found, item=pod.found.read(change)), pod.workload
+        after = self.resolver.complete(found.read(parse_pod))
+        workload = replace(after, uid=before.uid, created_at=before.created_at)
+        return replace(pod, found=found, workload=workload)
 
 
-@dataclass(frozen=True, slots=True)
-class _Class:
-    value: int = 0
-    preempts: bool = True
+class _Index:
+    """The files, in the API's place."""
+
+    def __init__(self, objects: Iterable[Found]) -> None:
+        self.used: set[int] = set()  # the IDs of those that a pod has led to
+        self._objects: dict[tuple[kinds.GroupKind, str, str], Found] = {}
+        for found in objects:
+            self._add(found)
+            if found.kind == "CronJob" and not found.deployed:
+                self._add(replace(found, item=found.read(templates.next_job)))
+
+    def _add(self, found: Found) -> None:
+        namespace = "" if found.kind == "Namespace" else found.namespace
+        self._objects[found.group_kind, namespace, found.name] = found
+
+    def find(self, owner: Owner, namespace: str) -> Related | None:
+        for scope in (namespace, ""):
+            if found := self._objects.get((owner.group_kind, scope, owner.name)):
+                self.used.add(id(found))
+                return found.read(partial(context.read_related, owner.group_kind))
+        return None
 
 
-_KNOWN_CLASSES = {
-    names.PRIORITY_CLASS: _Class(names.PRIORITY_CLASS_VALUE, preempts=False),
-    names.BATCH_CLASS: _Class(0, preempts=False),
-    "system-cluster-critical": _Class(2_000_000_000),
-    "system-node-critical": _Class(2_000_001_000),
-}
-
-
-def read_dump(documents: Iterable[Document]) -> Dump:
+def read_dump(documents: Iterable[Document], namespace: str | None = None) -> Dump:
+    """`namespace` is for the manifests that name none."""
     notices: list[str] = []
-    objects = _without_repeats(find_objects(documents), notices)
-    ours = next((found for found in objects if _is_our_config_map(found)), None)
+    objects = list(_applied(find_objects(documents), notices))
+    ours = _our_config_map(objects)
+    objects = _in_namespace([each for each in objects if each is not ours], namespace, notices)
+    objects = _without_repeats(objects, notices)
+    _check_spelling(found for found in objects if found.kind not in _KINDS)
     by_kind: dict[str, list[Found]] = defaultdict(list)
-    for found in objects:
-        if found is not ours:
-            by_kind[found.kind].append(found)
-    if unread := sorted(by_kind.keys() - set(_KINDS)):
-        _check_spelling(by_kind[kind][0] for kind in unread)
-        notices.append(f"These kinds are not read: {', '.join(unread)[:200]}.")
-        notices += filter(None, (omissions.unread_workload(f) for k in unread for f in by_kind[k]))
-
-    def read_all(kind: str, reader: Callable[[Json], _Read]) -> list[_Read]:
-        return [found.read(reader) for found in by_kind[kind]]
-
-    around = context.Context(
-        read_all("Namespace", _read_namespace),
-        read_all("Service", _read_service),
-        [_read_job(found) for found in by_kind["Job"]],
-        read_all("CronJob", context.read_cronjob),
-        [each for found in objects for each in found.read(_read_metadata)],
-    )
-    classes = {
-        **dict(filter(None, read_all("Pod", _class_in_use))),
-        **_KNOWN_CLASSES,
-        **dict(read_all("PriorityClass", _read_class)),
-    }
-    pods = [
-        _dumped(found, around.complete(pod), classes)
-        for found, pod in _numbered(_pods(objects, notices))
-    ]
     near: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for found in objects:
+        by_kind[found.kind].append(found)
         near[found.namespace, found.kind].append(found.item)
     surroundings = {
-        namespace: NamespaceConstraints(*(near[namespace, kind] for kind in _AROUND))
-        for namespace in {pod.workload.namespace for pod in pods}
+        found.namespace: NamespaceConstraints(*(near[found.namespace, kind] for kind in _AROUND))
+        for found in objects
     }
+
+    index, defaults = _Index(objects), creation.Defaults(by_kind)
+    around = Resolver(index.find, [each.read(context.read_service) for each in by_kind["Service"]])
+    pods = []
+    for found in _pods(objects, around, creation.Autoscalers(by_kind), notices):
+        filled = replace(found, item=defaults.filled_in(found, surroundings[found.namespace]))
+        pods.append(_dumped(filled, around))
+    notices += defaults.notices()
+    notices += _unread(f for f in objects if f.kind not in _KINDS and id(f) not in index.used)
     if pods and not by_kind["Namespace"]:
         notices.append("The files have no Namespace, so roles set by namespace labels are missed.")
-    notices += _missing_owners(pods, objects)
-    nodes = {node.facts.name: node for node in read_all("Node", _read_node)}
-    return Dump(nodes, pods, surroundings, notices, _read_config_map(ours) if ours else None)
+    notices += _missing_owners(pods, around)
+    nodes = {node.facts.name: node for node in (f.read(_read_node) for f in by_kind["Node"])}
+    settings = _read_config_map(ours) if ours else None
+    return Dump(nodes, list(_numbered(pods)), around, surroundings, notices, settings)
 
 
-def _missing_owners(pods: Sequence[DumpedPod], objects: Sequence[Found]) -> list[str]:
-    kinds = {
-        owner.kind
+def _applied(objects: Iterable[Found], notices: list[str]) -> Iterator[Found]:
+    for found in objects:
+        if found.deployed or not (why := found.read(omissions.why_not_applied)):
+            yield found
+        elif found.kind in _MAKE_PODS:
+            notices.append(f"{found} {why}")
+
+
+def _in_namespace(objects: Sequence[Found], given: str | None, notices: list[str]) -> list[Found]:
+    def placed(found: Found) -> Found:
+        is_cluster_wide = found.kind in _CLUSTER_WIDE or found.kind not in _KINDS
+        if found.namespace or is_cluster_wide:
+            return found
+        metadata = found.item["metadata"] | {"namespace": given or "default"}
+        return replace(found, item=found.item | {"metadata": metadata})
+
+    unplaced = [str(f) for f in objects if f.kind in _MAKE_PODS and not f.namespace]
+    if unplaced and not given:
+        notices.append(
+            f"No namespace is named for {names.some_of(unplaced)}, so plan takes default. "
+            "To name another, give --namespace."
+        )
+    return list(map(placed, objects))
+
+
+def _unread(objects: Iterable[Found]) -> Iterator[str]:
+    if unread := list(objects):
+        yield f"These kinds are not read: {', '.join(sorted({f.kind for f in unread}))[:200]}."
+        yield from filter(None, map(omissions.unread_workload, unread))
+
+
+def _missing_owners(pods: Sequence[DumpedPod], around: Resolver) -> list[str]:
+    missing = {
+        owner.kind[:60]
         for pod in (each.workload for each in pods if each.found.deployed)
         if names.ROLE_LABEL not in pod.labels and pod.namespace != names.SYSTEM_NAMESPACE
-        for owner in pod.owners
+        for owner, found in around.owners_of(pod).items()
+        if not found and not pod.static
     }
-    missing = sorted((kinds & context.OWNERS.keys()) - {found.kind for found in objects})
-    text = f"The files have no {' or '.join(missing)}, so roles set on pods' owners are missed."
+    owners = " or ".join(sorted(missing))[:200]
+    text = f"The files lack the {owners} that owns some pods, so roles set there are missed."
     return [text] if missing else []
 
 
-def _is_our_config_map(found: Found) -> bool:
-    in_place = found.item["metadata"].get("namespace") in (None, names.SYSTEM_NAMESPACE)
-    is_exact = found.name == names.CONFIG_MAP and in_place
-    return config_map.is_ours(found.item) and (is_exact or not found.deployed)
+def _our_config_map(objects: Sequence[Found]) -> Found | None:
+    """The last of the likeliest, and a manifest rather than what is deployed."""
+    ranked = [(config_map.likeness(f.item), not f.deployed, n) for n, f in enumerate(objects)]
+    likeness, _, number = max(ranked, default=(0, False, 0))
+    return objects[number] if likeness else None
 
 
 def _read_config_map(found: Found) -> Config:
     text = config_map.settings_text(found.item, found.document, found.place)
     return parse_config_map(text, found.document.file)
-
-
-def _read_metadata(item: Json) -> list[tuple[MetadataKey, Metadata] | None]:
-    """The pods of a CronJob's manifest have a Job of the same name."""
-    kind = item["kind"]
-    if kind == "Namespace":
-        return [read_metadata(names.NAMESPACE, item)]
-    found = [read_metadata(kind, item)] if kind in context.OWNERS else []
-    if kind == "CronJob" and "jobTemplate" in item["spec"]:
-        own = {key: item["metadata"].get(key) for key in ("name", "generateName", "namespace")}
-        metadata = (item["spec"]["jobTemplate"].get("metadata") or {}) | own
-        found.append(read_metadata("Job", {"metadata": metadata}))
-    return found
 
 
 def _check_spelling(objects: Iterable[Found]) -> None:
@@ -169,10 +196,9 @@ def _without_repeats(objects: Iterable[Found], notices: list[str]) -> list[Found
         before = latest.get(key, found)
         if before.deployed == found.deployed:
             latest[key] = found
-            makes_pods = found.kind in ("Pod", *templates.CONTROLLERS)
-            if makes_pods and not found.deployed and found.item != before.item:
+            if found.kind in _MAKE_PODS and not found.deployed and found.item != before.item:
                 notices.append(f"{found} is in the files twice, and only the last is planned.")
-        elif found.kind in ("Pod", "Node", *templates.CONTROLLERS):
+        elif found.kind in ("Node", *_MAKE_PODS):
             latest[key] = found if found.deployed else before
             notices.append(_already_deployed(found))
         else:
@@ -184,24 +210,21 @@ def _already_deployed(found: Found) -> str:
     return f"{found} is deployed already, so its manifest is left out."
 
 
-def _pods(objects: Sequence[Found], notices: list[str]) -> list[tuple[Found, Workload]]:
+def _pods(
+    objects: Sequence[Found], around: Resolver, scalers: creation.Autoscalers, notices: list[str]
+) -> list[Found]:
     """In the order of the files."""
-    bare = {id(found): found.read(parse_pod) for found in objects if found.kind == "Pod"}
-    at_work = {
-        (pod.namespace, owner.kind, owner.name)
-        for pod in bare.values()
-        for owner in pod.owners
-        if pod.phase is not Phase.FINISHED
-    }
-    jobs_seen = {(pod.namespace, "Job", context.job_of(pod)) for pod in bare.values()}
-    pods: list[tuple[Found, Workload]] = []
-    for found in objects:
-        key = found.namespace, found.kind, found.name
+    bare = [around.complete(found.read(parse_pod)) for found in objects if found.kind == "Pod"]
+    at_work = {(p.namespace, o) for p in bare for o in p.owners if p.phase is not Phase.FINISHED}
+    jobs_seen = {(p.namespace, o) for p in bare for o in p.owners if o.kind == "Job"}
+    pods: list[Found] = []
+    for found in (each for each in objects if each.kind in _MAKE_PODS):
+        key = found.namespace, Owner(found.kind, found.name)
+        if not found.deployed and (remark := found.read(omissions.hook_remark)):
+            notices.append(f"{found} {remark}")
         if found.kind == "Pod":
             _check_count(found, len(pods) + 1)
-            pods.append((found, bare[id(found)]))
-        elif found.kind not in templates.CONTROLLERS:
-            continue
+            pods.append(found)
         elif found.deployed:
             is_shown = key in at_work or key in jobs_seen
             if not is_shown and (why := found.read(omissions.why_idle)):
@@ -209,23 +232,16 @@ def _pods(objects: Sequence[Found], notices: list[str]) -> list[tuple[Found, Wor
         elif key in at_work:
             notices.append(_already_deployed(found))
         else:
-            _check_count(found, len(pods) + found.read(templates.pod_count))
-            made = list(_made_by(found))
+            scaled = scalers.scaled(found, notices)
+            _check_count(found, len(pods) + scaled.read(templates.pod_count))
+            made = [replace(found, item=item) for item in scaled.read(templates.template_pods)]
             pods += made
-            notices += _remarks(found, [pod for _, pod in made])
+            if not made:
+                notices.append(f"{found} {found.read(omissions.why_no_pods)}")
+            elif found.read(templates.awaits_kueue):
+                until = "is suspended until Kueue admits it"
+                notices.append(f"{found} {until}, and is planned as admitted.")
     return pods
-
-
-def _remarks(owner: Found, pods: Sequence[Workload]) -> Iterator[str]:
-    if not pods:
-        yield f"{owner} {owner.read(omissions.why_no_pods)}"
-        return
-    if owner.read(templates.awaits_kueue):
-        yield f"{owner} is suspended until Kueue admits it, and is planned as admitted."
-    label = names.ROLE_LABEL
-    is_lost = owner.kind not in context.OWNERS and label not in pods[0].labels
-    if is_lost and label in owner.read(templates.outer_labels):
-        yield f"{owner} has the label {label}, but its pods do not. Put it on the pod template."
 
 
 def _check_count(found: Found, count: int) -> None:
@@ -234,95 +250,32 @@ def _check_count(found: Found, count: int) -> None:
         raise InputError(found.document.fault(found.place, message, "Plan fewer."))
 
 
-def _made_by(owner: Found) -> Iterator[tuple[Found, Workload]]:
-    deadline_s = owner.read(templates.deadline_s)
-    for item in owner.read(templates.template_pods):
-        found = replace(owner, item=item)
-        pod = found.read(parse_pod)
-        yield (
-            found,
-            replace(pod, deadline_s=deadline_s or pod.deadline_s, job_deadline_s=deadline_s),
-        )
-
-
-def _numbered(pods: Sequence[tuple[Found, Workload]]) -> Iterator[tuple[Found, Workload]]:
+def _numbered(pods: Sequence[DumpedPod]) -> Iterator[DumpedPod]:
     """Each gets a UID of its own, and new pods are younger than all that are deployed."""
-    newest_at = max((pod.created_at for _, pod in pods), default=0)
+    newest_at = max((each.workload.created_at for each in pods), default=0)
     taken: set[str] = set()
-    for number, (found, pod) in enumerate(pods, 1):
+    for number, each in enumerate(pods, 1):
+        pod = each.workload
         uid = f"{pod.uid}#{number}" if pod.uid in taken else pod.uid
         taken.add(uid)
-        yield found, replace(pod, uid=uid, created_at=pod.created_at or newest_at + number)
+        created_at = pod.created_at or newest_at + number
+        yield replace(each, workload=replace(pod, uid=uid, created_at=created_at))
 
 
-def _dumped(found: Found, pod: Workload, classes: Mapping[str, _Class]) -> DumpedPod:
-    def read(item: Json) -> DumpedPod:
-        spec, status = item["spec"], item.get("status") or {}
-        of_class = classes.get(pod.priority_class, _Class())
-        priority = of_class.value if spec.get("priority") is None else pod.priority
-        return DumpedPod(
-            found,
-            replace(pod, priority=priority),
-            devices=_devices(spec),
-            preempts=of_class.preempts and _preempts(spec),
-            stuck=_stuck(status) and pod.phase is not Phase.FINISHED,
-            refusal=str(condition(status, "PodScheduled").get("message") or ""),
-        )
-
-    return found.read(read)
+def _dumped(found: Found, around: Resolver) -> DumpedPod:
+    pod = around.complete(found.read(parse_pod))
+    stuck = found.read(lambda item: _stuck(item.get("status") or {}))
+    preempts = found.item["spec"].get("preemptionPolicy") != "Never"
+    return DumpedPod(found, pod, preempts, stuck and pod.phase is not Phase.FINISHED)
 
 
 def _read_node(node: Json) -> DumpedNode:
-    facts, status = parse_node(node), node.get("status") or {}
-    info = status.get("nodeInfo") or {}
-    swap = info.get("swap") or {}
+    facts, info = parse_node(node), (node.get("status") or {}).get("nodeInfo") or {}
     return DumpedNode(
         replace(facts, name=str(facts.name)),
-        resources_of({"memory": swap.get("capacity")}).memory_bytes,
-        _extended(status.get("allocatable") or {}),
+        resources_of({"memory": (info.get("swap") or {}).get("capacity")}).memory_bytes,
         str(info.get("kubeletVersion") or ""),
     )
-
-
-def _read_namespace(namespace: Json) -> context.NamespaceRole | None:
-    found = context.read_namespace(namespace)
-    return found and (str(found[0]), found[1])
-
-
-def _read_service(service: Json) -> context.Selector | None:
-    found = context.read_service(service)
-    return found and (str(found[0] or "default"), texts(dict(found[1])))
-
-
-def _read_job(job: Found) -> context.Deadline | None:
-    deadline_s = job.read(templates.deadline_s)
-    return ((job.namespace, job.name), deadline_s) if deadline_s else None
-
-
-def _read_class(item: Json) -> tuple[str, _Class]:
-    return str(item["metadata"]["name"]), _Class(int(item.get("value") or 0), _preempts(item))
-
-
-def _class_in_use(pod: Json) -> tuple[str, _Class] | None:
-    """A deployed pod shows its class's value, for files that hold no PriorityClass."""
-    spec = pod["spec"]
-    if not spec.get("priorityClassName") or spec.get("priority") is None:
-        return None
-    return str(spec["priorityClassName"]), _Class(int(spec["priority"]), _preempts(spec))
-
-
-def _preempts(holder: Json) -> bool:
-    return holder.get("preemptionPolicy") != "Never"
-
-
-def _extended(quantities: Json) -> dict[str, int]:
-    return {name: int(parse_quantity(count)) for name, count in quantities.items() if "/" in name}
-
-
-def _devices(spec: Json) -> Counter[str]:
-    """A device's request is its limit."""
-    blocks = (block for block in container_blocks(spec) if not block.runs_first)
-    return sum((Counter(_extended(b.written.get("limits") or {})) for b in blocks), Counter())
 
 
 def _stuck(status: Json) -> bool:

@@ -1,19 +1,22 @@
 """What the service would make of a dump: each pod after the webhook or adoption, then settled."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from k3sprio.admission import patches
 from k3sprio.config.settings import Config
 from k3sprio.kube.context import is_here
 from k3sprio.kube.membership import Membership, find_node, membership
+from k3sprio.kube.metadata import texts
 from k3sprio.model.errors import K3sprioError, quoted
-from k3sprio.model.ledger import pod_total, resources_of, with_credible_ledger
-from k3sprio.model.plans import Plan
+from k3sprio.model.ledger import with_credible_ledger
+from k3sprio.model.names import some_of
+from k3sprio.model.plans import Action, Plan
 from k3sprio.model.snapshots import Node, Snapshot, Swap
-from k3sprio.model.workloads import NOTHING, Json, Phase, Role, Workload
+from k3sprio.model.workloads import NOTHING, Json, Phase, Role
 from k3sprio.policy.pool import usable_swap_bytes
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import matches, treatment_of
+from k3sprio.simulate.creation import Quotas, limit_range_refusal
 from k3sprio.simulate.dumps import Dump, DumpedNode, DumpedPod
 from k3sprio.simulate.placement import crowded_out, place
 from k3sprio.simulate.settling import settle
@@ -35,22 +38,31 @@ def forecast(
         peers=cluster.peers,
         allocatable_counts=facts.allocatable_counts,
     )
-    pods = [p for p in dump.pods if is_here(p.workload, node.name, node.peers) or _is_new(p)]
-    admitted = [replace(pod, workload=_as_admitted(pod, dump, node, config)) for pod in pods]
-    workloads, notices = place(dumped, admitted, crowded_out(dumped, pods))
+    notices: list[str] = []
+    created = list(_created(dump, node, config, notices))
+    pods = [p for p in created if is_here(p.workload, node.name, node.peers) or _is_new(p)]
+    adopted = [_as_adopted(pod, dump, node, config) for pod in pods]
+    workloads, pending = place(dumped, adopted, crowded_out(dumped, pods))
+    notices += [*pending, *_idle_rules(dump, config)]
     workloads = [
         with_credible_ledger(each, treatment_of(each, config).role, node.allocatable)
         for each in workloads
     ]
     if cluster.notice:
         notices.append(cluster.notice)
-    if elsewhere := len(dump.pods) - len(pods):
+    if elsewhere := len(created) - len(pods):
         notices.append(f"Pods that are not on {node.name} are left out: {elsewhere}.")
     if swap_bytes is None and not swap.disk_bytes:
         notices.append(f"{node.name} reports no swap. If it has some, or will, give --swap SIZE.")
 
     stuck = {pod.workload.uid for pod in pods if pod.stuck}
     snapshot, plan = settle(node, workloads, stuck, config, now_at)
+    queued_now = (plan.decisions[pod.workload.uid] for pod in pods if pod.was_queued)
+    if admitted := [each.workload.title for each in queued_now if each.action is not Action.QUEUE]:
+        notices.append(
+            f"The files show {some_of(admitted)} in the queue. The service goes by what pods "
+            "really use, which files do not show. For its reason, run k3sprio explain on the node."
+        )
     return replace(snapshot, box=replace(snapshot.box, notices=(*notices, *dump.notices))), plan
 
 
@@ -78,29 +90,91 @@ def _the_node(dump: Dump, given: str | None, cluster: Membership) -> DumpedNode:
     return dump.nodes[name]
 
 
-def _as_admitted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> Workload:
-    workload, deployed = pod.workload, pod.found.deployed
-    treatment = treatment_of(workload, config)
-    if treatment.role is not Role.BATCH or node.peers or workload.phase is Phase.FINISHED:
-        return workload
-    if deployed and not patches.holds_unexplained_requests(workload):
-        return workload
-    if workload.phase is Phase.UNSCHEDULABLE:  # only a pod that runs can be adopted
-        return workload
-    lower = partial(patches.lower, may_raise_probes=not deployed)
-    if deployed and not workload.gated:
-        version = dump.nodes[node.name].kubelet_version
-        lower = partial(patches.lower_in_place, kubernetes_version=version)
+def _created(dump: Dump, node: Node, config: Config, notices: list[str]) -> Iterator[DumpedPod]:
+    """New pods go through the webhook, in the order of the files, and some are then refused."""
+    quotas = Quotas()
+    for pod in dump.pods:
+        if pod.found.deployed:
+            quotas.charge(pod.found, pod.workload, dump.surroundings[pod.workload.namespace])
+    for pod in dump.pods:
+        if pod.found.deployed:
+            yield pod
+            continue
+        around, title = dump.surroundings[pod.workload.namespace], pod.workload.title
+        if label := _missing_label(pod, dump.nodes[node.name]):
+            notices.append(f"{title} is left out, since {node.name} lacks the label {label}.")
+            continue
+        pod = _as_admitted(pod, dump, node, config)
+        refusal = limit_range_refusal(pod.found, around)
+        if refusal := refusal or quotas.refusal(pod.found, pod.workload, around):
+            notices.append(f"The API server would refuse to create {title}: {refusal}.")
+        else:
+            quotas.charge(pod.found, pod.workload, around)
+            yield pod
+
+
+def _missing_label(pod: DumpedPod, node: DumpedNode) -> str:
+    """A Node with no labels at all was written by hand, and is taken to suit every pod."""
+
+    def read(item: Json) -> str:
+        if not (labels := texts(dict(node.facts.labels))):
+            return ""
+        missing = texts(item["spec"].get("nodeSelector")).items() - labels.items()
+        return "=".join(min(missing, default=()))
+
+    return pod.found.read(read)
+
+
+def _as_admitted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> DumpedPod:
+    workload, treatment = pod.workload, treatment_of(pod.workload, config)
+    if treatment.role is not Role.BATCH or node.peers:
+        return pod
     around = dump.surroundings[workload.namespace]
     swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
-    def admit(item: Json) -> Workload:
-        spec, lowering = item["spec"], lower(item, workload, treatment, around, swap_bytes)
-        return replace(
-            patches.with_raised_probes(workload, lowering.ledger),
-            requests=pod_total(spec, lowering.requests) + resources_of(spec.get("overhead")),
-            kept=lowering.ledger.kept,
-            gated=workload.gated or (not deployed and patches.may_be_gated(spec, workload)),
-        )
+    def admit(item: Json) -> Json:
+        lowering = patches.lower(item, workload, treatment, around, swap_bytes)
+        return patches.applied(item, patches.creation_patch(item, workload, lowering))
 
-    return pod.found.read(admit)
+    return dump.changed(pod, admit)
+
+
+def _as_adopted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> DumpedPod:
+    workload, treatment = pod.workload, treatment_of(pod.workload, config)
+    if node.peers or pod.stuck or workload.phase not in (Phase.WAITING, Phase.RUNNING):
+        return pod
+    running = (replace(c, running=True, started=True, awaited=False) for c in workload.containers)
+    if not patches.needs_adoption(replace(workload, containers=tuple(running)), treatment):
+        return pod
+    around, version = dump.surroundings[workload.namespace], dump.nodes[node.name].kubelet_version
+    swap_bytes = usable_swap_bytes(node.swap, config.swap)
+
+    def adopt(item: Json) -> Json:
+        lowering = patches.lower_in_place(
+            item, workload, treatment, around, swap_bytes, kubernetes_version=version
+        )
+        patch = [
+            *patches.ledger_patch(item, lowering.ledger),
+            *patches.resize_patch(item, lowering),
+        ]
+        return {**patches.applied(item, patch), "status": _resized(item.get("status") or {})}
+
+    return dump.changed(pod, adopt)
+
+
+def _resized(status: Json) -> Json:
+    """Once the kubelet has applied a resize, the status adds nothing to the spec."""
+    return {
+        key: list(map(_resized, value or ())) if key.endswith("ontainerStatuses") else value
+        for key, value in status.items()
+        if key not in ("resources", "allocatedResources")
+    }
+
+
+def _idle_rules(dump: Dump, config: Config) -> Iterator[str]:
+    for number, rule in enumerate(config.rules, 1):
+        if rule.match.unit or any(matches(rule.match, pod.workload) for pod in dump.pods):
+            continue
+        hint = " An owner counts only if the files have each one between it and the pod."
+        name = quoted(rule.name) if rule.name else number
+        yield f"Rule {name} matches no pod in the files.{hint if rule.match.owner else ''}"

@@ -1,16 +1,29 @@
 """The Kubernetes objects in users' files, each with the place where it was written."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
-from k3sprio.files.documents import Document, Place
+from k3sprio.files.documents import Document, Place, parse_documents
+from k3sprio.files.text import MAX_OBJECTS_BYTES, read_text
+from k3sprio.kube.kinds import owner_of
 from k3sprio.model.errors import InputError, quoted
 from k3sprio.model.workloads import Json
 
 # Other groups reuse the kinds: Longhorn has a Node, Knative a Service and Volcano a Job.
 _BUILT_IN_GROUPS = ("", "apps", "batch", "autoscaling", "scheduling.k8s.io")
 _NOT_AN_OBJECT = "Give plan the output of kubectl get nodes,pods -A -o yaml, or a manifest."
+_HAS_OBJECT = re.compile(r'^kind:|"kind":', re.MULTILINE)
+# What Helm and other tools print between manifests. An object's own keys begin in lower case.
+_REMARK = re.compile(
+    r"""^(?:NOTES|[A-Z-]+\ VALUES):(?:\n(?!---).*){0,10000}  # a section of helm install --dry-run
+    |^(?!(?i:error|apiversion|kind|metadata|spec|status|data|items)\b)
+     (?:[A-Z]|\w+\.go:\d+:|(?:time|level)=|"[\w.-]+"\ (?:has|already)\ |\.\.\.[A-Z]).*""",
+    re.MULTILINE | re.VERBOSE,
+)
+_MOST_REMARKS = 10_000
 
 _Read = TypeVar("_Read")
 
@@ -26,8 +39,13 @@ class Found:
         return str(self.item["kind"])
 
     @property
+    def group_kind(self) -> tuple[str, str]:
+        kind, _, group = self.kind.partition(".")
+        return (group, kind) if group else owner_of(kind, "").group_kind
+
+    @property
     def namespace(self) -> str:
-        return str(self.item["metadata"].get("namespace") or "default")
+        return str(self.item["metadata"].get("namespace") or "")
 
     @property
     def name(self) -> str:
@@ -58,6 +76,13 @@ class Found:
         raise InputError(self.document.fault(self.place, f"{self}: {problem}", fix))
 
 
+def read_manifests(path: Path) -> list[Document]:
+    text = read_text(path, MAX_OBJECTS_BYTES)
+    if _HAS_OBJECT.search(text):  # the lines stay, so that faults keep their numbers
+        text = _REMARK.sub(lambda remark: "\n" * remark[0].count("\n"), text, _MOST_REMARKS)
+    return parse_documents(text, str(path))
+
+
 def find_objects(documents: Iterable[Document]) -> Iterator[Found]:
     for document in documents:
         for place, line in document.duplicates:
@@ -74,13 +99,14 @@ def _objects(document: Document, data: object, place: Place, kind: str = "") -> 
             yield from _objects(document, item, (*place, index), kind)
     elif not isinstance(data, dict):
         raise InputError(document.fault(place, "this is not a Kubernetes object", _NOT_AN_OBJECT))
-    elif "items" in data:  # the API's own lists name the kind once
+    elif "items" in data and str(data.get("kind", "List")).endswith("List"):
+        # the API's own lists name the kind once
         kind = str(data.get("kind", "")).removesuffix("List")
         yield from _objects(document, data["items"] or [], (*place, "items"), kind)
     elif (group := str(data.get("apiVersion") or "").rpartition("/")[0]) not in _BUILT_IN_GROUPS:
-        yield Found(
-            {"kind": f"{data.get('kind') or kind}.{group}", "metadata": {}}, document, place
-        )
+        metadata = data["metadata"] if isinstance(data.get("metadata"), dict) else {}
+        own = {"kind": f"{data.get('kind') or kind}.{group}", "metadata": metadata}
+        yield Found(data | own, document, place)
     elif isinstance(data.get("metadata"), dict) and (kind := str(data.get("kind") or kind)):
         yield Found({**data, "kind": kind}, document, place)
     else:

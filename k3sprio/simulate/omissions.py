@@ -3,11 +3,38 @@
 from typing import Any
 
 from k3sprio.kube import templates
+from k3sprio.kube.metadata import texts
 from k3sprio.model.errors import quoted
 from k3sprio.model.workloads import Json
 from k3sprio.simulate.objects import Found
 
+# The annotations that decide whether an object is applied, and the values with which it is.
+_HOOKS = {
+    "helm.sh/hook": ("pre-install", "post-install", "pre-upgrade", "post-upgrade"),
+    "argocd.argoproj.io/hook": ("PreSync", "Sync", "PostSync"),
+    "config.kubernetes.io/local-config": ("false",),
+}
 _POD_SIGNS = ("containers", "container", "image", "chart", "podTemplate")
+
+
+def why_not_applied(manifest: Json) -> str:
+    """For what a tool prints with the rest, and does not apply with it."""
+    annotations = texts(manifest["metadata"].get("annotations"))
+    for key, applied in _HOOKS.items():
+        hooks = {each.strip() for each in annotations.get(key, "").split(",")} - {""}
+        if hooks and hooks.isdisjoint(applied):
+            return f"has {key}: {annotations[key][:60]}, so an install leaves it out, as plan does."
+    return ""
+
+
+def hook_remark(manifest: Json) -> str:
+    annotations = texts(manifest["metadata"].get("annotations"))
+    if not any(annotations.get(key, "Sync") not in ("Sync", "false") for key in _HOOKS):
+        return ""
+    return (
+        "is a hook, which runs before or after the rest but is planned beside it. "
+        "To leave hooks out, give helm template --no-hooks."
+    )
 
 
 def why_no_pods(owner: Json) -> str:
@@ -30,15 +57,10 @@ def why_idle(owner: Json) -> str:
 
 def unread_workload(found: Found) -> str:
     """A notice, if an object of a kind that is not read looks as if it made pods."""
-    written: Any = found.document.data
-    for step in found.place:
-        written = written[step]
-    if not _has_pod_sign([written.get("spec"), written.get("template")]):
+    if not _has_pod_sign([found.item.get("spec"), found.item.get("template")]):
         return ""
-    metadata = written.get("metadata")
-    name = isinstance(metadata, dict) and (metadata.get("name") or metadata.get("generateName"))
     return (
-        f"{found.kind[:100]} {quoted(name or '')} may make pods, but plan cannot tell which, so it "
+        f"{found.kind[:100]} {quoted(found.name)} may make pods, but plan cannot tell which, so it "
         "is left out. To plan them, give them as Pods or as a Job."
     )
 

@@ -1,6 +1,6 @@
 """What the scheduler would do with the pods of a dump that are not on the node yet.
 
-Only requests, devices and host ports are weighed: not taints, affinity or volumes.
+Only requests, pod slots and host ports are weighed: not taints, affinity or volumes.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from k3sprio.model.workloads import NOTHING, Phase, Resource, Workload
+from k3sprio.model.workloads import NOTHING, PODS, PORT, Phase, Resource, Workload
 from k3sprio.policy.pool import amount_text
 from k3sprio.simulate.dumps import DumpedNode, DumpedPod
 
@@ -21,7 +21,7 @@ class _Room:
         self.pods: list[DumpedPod] = []
         self._node = node
         self._requests = NOTHING
-        self._devices: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._ports: set[str] = set()
         for pod in pods:
             self.take(pod)
@@ -29,8 +29,8 @@ class _Room:
     def take(self, pod: DumpedPod) -> None:
         self.pods.append(pod)
         self._requests += pod.workload.requests
-        self._devices.update(pod.devices)
-        self._ports |= {name for name in pod.workload.exclusive if name.startswith("port ")}
+        self._counts.update(_counts(pod.workload))
+        self._ports |= {name for name in pod.workload.exclusive if name.startswith(PORT)}
 
     def lacks(self, pod: DumpedPod) -> str:
         left = self._node.facts.allocatable - self._requests
@@ -40,13 +40,15 @@ class _Room:
                     f"it requests {amount_text(each, asked)}, "
                     f"but other pods' requests leave {amount_text(each, left[each])}"
                 )
-        for name, count in pod.devices.items():
-            if (
-                name in self._node.devices
-                and self._devices[name] + count > self._node.devices[name]
-            ):
-                return f"no {name} is free"
+        allocatable = self._node.facts.allocatable_counts
+        for name, count in _counts(pod.workload).items():
+            if name in allocatable and self._counts[name] + count > allocatable[name]:
+                return f"no {'pod slot' if name == PODS else name} is free"
         return next((f"{port} is taken" for port in self._ports & pod.workload.exclusive), "")
+
+
+def _counts(pod: Workload) -> dict[str, int]:
+    return {PODS: 1, **pod.counts}
 
 
 def crowded_out(node: DumpedNode, pods: Sequence[DumpedPod]) -> set[str]:
@@ -56,7 +58,7 @@ def crowded_out(node: DumpedNode, pods: Sequence[DumpedPod]) -> set[str]:
         pod.workload.uid
         for pod in pods
         if pod.workload.phase is Phase.UNSCHEDULABLE
-        and (not pod.refusal or _ONLY_LACKS_ROOM.match(pod.refusal))
+        and (not pod.workload.refusal or _ONLY_LACKS_ROOM.match(pod.workload.refusal))
         and room.lacks(pod)
     }
 

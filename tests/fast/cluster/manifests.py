@@ -14,14 +14,25 @@ def thing(kind, name, namespace=None, labels=None, annotations=None, **body):
     return {"kind": kind, "metadata": {k: v for k, v in metadata.items() if v}, **body}
 
 
+def owned(item, owner):
+    """By `Kind/name`, or by `group/version/Kind/name`."""
+    *version, kind, name = owner.split("/")
+    reference = {
+        "kind": kind,
+        "name": name,
+        **({"apiVersion": "/".join(version)} if version else {}),
+    }
+    item["metadata"]["ownerReferences"] = [reference]
+    return item
+
+
 def pod(name="work", role=None, cpu="1", memory="1Gi", *, namespace="default", **spec):
     """A manifest. `labels`, `annotations` (ours, by short name) and `owner` go in the metadata."""
     labels = {**({names.ROLE_LABEL: role} if role else {}), **spec.pop("labels", {})}
     annotations = {names.PREFIX + key: text for key, text in spec.pop("annotations", {}).items()}
     made = thing("Pod", name, namespace, labels, annotations)
     if owner := spec.pop("owner", None):
-        kind, owner_name = owner.split("/")
-        made["metadata"]["ownerReferences"] = [{"kind": kind, "name": owner_name}]
+        owned(made, owner)
     defaults = {"containers": [container(cpu=cpu, memory=memory)], "restartPolicy": "Never"}
     return {**made, "spec": defaults | spec}
 

@@ -36,7 +36,7 @@ def test_pod_level_limits_are_no_request_where_a_container_has_one():
     assert parse_pod(item).requests == Resources(100, GIB)
 
 
-@pytest.mark.parametrize(("version", "kept"), [("v1.35.2+k3s1", 2), ("v1.36.0+k3s1", 0), ("", 2)])
+@pytest.mark.parametrize(("version", "kept"), [("v1.35.2+k3s1", 2), ("v1.37.0+k3s1", 0), ("", 2)])
 @pytest.mark.parametrize(
     "spec", [{"initContainers": [container("init", "2", "2Gi")]}, {"resources": {"requests": BOTH}}]
 )
@@ -101,3 +101,21 @@ def visible(value):
 )
 def test_a_gpu_is_a_device_however_the_pod_gets_it(spec, holds):
     assert parse_pod(pod(**spec)).holds_device == holds
+
+
+@pytest.mark.parametrize(("pod_level", "counted_bytes"), [(False, MIB), (True, 3 * GIB)])
+def test_on_1_36_the_old_memory_in_the_status_counts_only_beside_pod_level_requests(
+    pod_level, counted_bytes
+):
+    token = {"cpu": "1m", "memory": "1Mi"}
+    item = running(pod(**token, resources={"requests": token} if pod_level else None))
+    item["status"] |= {"resources": {"requests": {"memory": "3Gi"}}, "allocatedResources": token}
+    assert parse_pod(item).requests.memory_bytes == counted_bytes
+
+
+def test_on_1_36_an_adopted_pod_keeps_its_pod_level_memory_and_says_why():
+    item = running(pod(role="batch", resources={"requests": BOTH}))
+    workload = parse_pod(item)
+    given = item, workload, treatment_of(workload, Config()), NamespaceConstraints(), 16 * GIB
+    lowering = patches.lower_in_place(*given, kubernetes_version="v1.36.0+k3s1")
+    assert list(lowering.ledger.kept) == [Resource.MEMORY]

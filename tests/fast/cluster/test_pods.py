@@ -45,8 +45,7 @@ def test_a_resize_frees_nothing_until_the_kubelet_has_applied_it():
     [
         ("ReplicaSet/web-5d9c", {"pod-template-hash": "5d9c"}, [Owner("Deployment", "web")]),
         ("ReplicaSet/web", {}, []),
-        ("Job/nightly-29472480", {}, [Owner("CronJob", "nightly")]),
-        ("Job/step-2", {}, []),
+        ("ReplicaSet/web", {"pod-template-hash": "5d9c"}, []),
     ],
 )
 def test_the_owner_behind_the_owner(owner, labels, implied):

@@ -65,8 +65,8 @@ def test_liveness_and_startup_thresholds_go_to_the_ledger_and_readiness_stays():
     assert [main[kind]["failureThreshold"] for kind in PROBES] == [RAISED_THRESHOLD] * 2 + [2]
     assert thresholds(stored) == FIRST
     assert parse_pod(stored).requests.fits_in(patches.TOKEN)
-    foreseen = patches.with_raised_probes(parse_pod(probed()), lowering_of(probed()).ledger)
-    assert foreseen.raised_probes == parse_pod(stored).raised_probes
+    patch = patches.creation_patch(probed(), parse_pod(probed()), lowering_of(probed()))
+    assert patches.applied(probed(), patch) == stored
 
 
 def test_a_copy_keeps_the_first_thresholds_even_if_it_asks_to_keep_its_probes():

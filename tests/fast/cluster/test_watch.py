@@ -6,7 +6,7 @@ from k3sprio.kube.informer import Informer
 from k3sprio.kube.pods import parse_pod
 from k3sprio.kube.view import ClusterView
 from k3sprio.model.workloads import Phase
-from tests.fast.cluster.manifests import namespace, node, pod, running, thing
+from tests.fast.cluster.manifests import namespace, node, owned, pod, running, thing
 from tests.fast.cluster.server import wait_for
 
 ALL, PODS = "/api/v1/pods", "/api/v1/namespaces/default/pods"
@@ -184,7 +184,8 @@ def test_the_view_and_the_webhook_see_a_pods_job_and_cronjob(
     batch, job = "/apis/batch/v1/namespaces/default", "sync-29472480"
     spec = {"concurrencyPolicy": policy, **HOURLY}
     server.put(f"{batch}/cronjobs", thing("CronJob", "sync", "default", spec=spec))
-    server.put(f"{batch}/jobs", thing("Job", job, "default", spec={"activeDeadlineSeconds": 60}))
+    run = thing("Job", job, "default", spec={"activeDeadlineSeconds": 60})
+    server.put(f"{batch}/jobs", owned(run, "CronJob/sync"))
     made = server.put(PODS, running(pod(owner=f"Job/{job}", activeDeadlineSeconds=60)))
     server.put(PODS, running(pod("own", activeDeadlineSeconds=60)))
     view.start()

@@ -1,11 +1,13 @@
 import json
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from k3sprio.cli.app import main
 from k3sprio.model import names
+from tests.fast.cluster.manifests import node
 
 
 @dataclass
@@ -32,5 +34,30 @@ def k3sprio(monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as ended:
             main()
         return Outcome(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+class Answer:
+    def __init__(self, data):
+        self.data = data
+        self.notices = " ".join(data["notices"])
+
+    def __getitem__(self, key):
+        return {each["name"]: each[key] for each in self.data["pods"]}
+
+    def warnings(self, name):
+        return {each["reason"]: each["message"] for each in self["warnings"][name]}
+
+
+@pytest.fixture
+def plan(k3sprio):
+    def run(*objects, config="", swap="16Gi", box=None, options=()):
+        Path("box.json").write_text(json.dumps({"items": [box or node(), *objects]}))
+        Path("c.yaml").write_text(config)
+        options = (*options, *(("--swap", swap) if swap else ()))
+        outcome = k3sprio("plan", "box.json", "--config", "c.yaml", "--json", *options)
+        assert (outcome.code, outcome.err) == (0, "")
+        return Answer(outcome.json)
 
     return run

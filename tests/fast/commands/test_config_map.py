@@ -109,3 +109,19 @@ def test_show_says_where_each_value_is_from(k3sprio):
     assert f"  # from {names.CONFIG_FILE}\n  turn: 1m\n" in shown
     assert f"  # from {cluster}\n  namespaces:\n" in shown
     assert yaml.safe_load(shown) == k3sprio("config", "show", "--json").json
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_it_is_found_among_neighbours_with_like_names(k3sprio, as_list):
+    def neighbour(name, key, text):
+        metadata = {"name": name, "namespace": "monitoring"}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key: text}}
+
+    items = [
+        neighbour("k3sprio-dashboard", "k3sprio.json", "{}"),
+        neighbour("k3sprio", "config.yaml", "port: 80"),
+        yaml.safe_load(manifest("batch: {turn: 1m}")),
+    ]
+    documents = [{"apiVersion": "v1", "kind": "List", "items": items}] if as_list else items
+    Path("site.yaml").write_text(yaml.safe_dump_all(documents))
+    assert k3sprio("config", "show", "site.yaml", "--json").json["batch"]["turn"] == "1m"

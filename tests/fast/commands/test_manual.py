@@ -88,6 +88,7 @@ def test_the_documented_limits_are_the_real_ones():
         f"{loading.MOST_FAULTS} faults",
         f"{MOST_PODS:,} pods",
         f"{documents.MAX_DEPTH} levels",
+        f"{documents.MAX_VALUES:,} values",
         f"{documents.MAX_ALIASED_VALUES:,} values",
     ):
         assert f" {limit}" in CONFIG_PAGE

@@ -1,8 +1,5 @@
 """What `plan` says, on a box of 4 CPUs, 8Gi of RAM and 16Gi of swap."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.fast.cluster.manifests import (
@@ -19,31 +16,6 @@ from tests.fast.cluster.manifests import (
 
 GPU = {"nvidia.com/gpu": 1}
 BIG_BATCH = running(pod("big", "batch", memory="6Gi"))
-
-
-class Answer:
-    def __init__(self, data):
-        self.data = data
-        self.notices = " ".join(data["notices"])
-
-    def __getitem__(self, key):
-        return {each["name"]: each[key] for each in self.data["pods"]}
-
-    def warnings(self, name):
-        return {each["reason"]: each["message"] for each in self["warnings"][name]}
-
-
-@pytest.fixture
-def plan(k3sprio):
-    def run(*objects, config="", swap="16Gi", box=None, options=()):
-        Path("box.json").write_text(json.dumps({"items": [box or node(), *objects]}))
-        Path("c.yaml").write_text(config)
-        options = (*options, *(("--swap", swap) if swap else ()))
-        outcome = k3sprio("plan", "box.json", "--config", "c.yaml", "--json", *options)
-        assert (outcome.code, outcome.err) == (0, "")
-        return Answer(outcome.json)
-
-    return run
 
 
 def small(name, role=None, **more):
@@ -241,11 +213,8 @@ def test_a_manifest_relabels_a_namespace_but_does_not_double_running_work(plan):
 
 
 def test_common_slips_are_pointed_out(plan):
-    job = controller("DaemonSet", pod())
-    job["metadata"]["labels"] = {"k3sprio.io/role": "batch"}
-    answer = plan(job, small("typo", "Batch"))
-    assert set(answer["role"].values()) == {"normal"}
-    assert "Put it on the pod template" in answer.notices
+    answer = plan(small("typo", "Batch"))
+    assert answer["role"] == {"typo": "normal"}
     assert "The files have no Namespace" in answer.notices
     assert "Did you mean 'batch'?" in answer.warnings("typo")["bad-setting"]
 
@@ -374,7 +343,7 @@ def labelled(owner, role="batch", **annotations):
     return owner
 
 
-@pytest.mark.parametrize("kind", ["Job", "CronJob", "Deployment", "StatefulSet"])
+@pytest.mark.parametrize("kind", ["Job", "CronJob", "Deployment", "StatefulSet", "DaemonSet"])
 def test_a_role_and_settings_on_the_owner_count(plan, kind):
     answer = plan(labelled(controller(kind, pod()), swap="1Gi"))
     (found,) = answer.data["pods"]
@@ -389,7 +358,7 @@ def test_a_cronjobs_job_template_is_nearer_than_the_cronjob(plan):
 
 
 def test_owners_that_are_not_in_the_files_get_a_notice(plan):
-    assert "The files have no Job, so roles" in plan(small("work", owner="Job/x")).notices
+    assert "The files lack the Job that owns" in plan(small("work", owner="Job/x")).notices
 
 
 def test_a_config_map_among_the_files_counts_below_the_config(plan):

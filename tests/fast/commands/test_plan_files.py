@@ -15,7 +15,7 @@ from k3sprio.files.documents import parse_documents
 from k3sprio.model.errors import K3sprioError
 from k3sprio.simulate.dumps import read_dump
 from k3sprio.simulate.forecast import forecast
-from tests.fast.cluster.manifests import container, controller, namespace, node, pod, thing
+from tests.fast.cluster.manifests import container, controller, namespace, node, owned, pod, thing
 from tests.fast.model.fuzzing import damaged, seeded
 
 BOX = Path(__file__).with_name("box.yaml")
@@ -124,6 +124,7 @@ PROBED = container(
     livenessProbe={"httpGet": {"port": "web"}},
     ports=[{"name": "web", "containerPort": 80, "hostPort": 80}],
 )
+CLAIM = {"name": "gpu", "resourceClaimName": "gpu"}
 EVERY_KIND = [
     node("edge-1"),
     *ITEMS[4:],
@@ -132,8 +133,12 @@ EVERY_KIND = [
     controller("Job", pod("job"), activeDeadlineSeconds=60, parallelism=2),
     thing("Service", "web", spec={"selector": {"a": "b"}}),
     thing("PriorityClass", "c", value=5),
-    thing("ResourceQuota", "q", spec={"hard": {"cpu": 1}, "scopes": ["NotTerminating"]}),
+    thing("ResourceQuota", "q", spec={"hard": {"cpu": 9}, "scopes": ["NotTerminating"]}),
     thing("LimitRange", "l", spec={"limits": [{"type": "Container", "min": {"cpu": "10m"}}]}),
+    thing("HorizontalPodAutoscaler", "h", spec={"scaleTargetRef": {"kind": "Job", "name": "job"}}),
+    owned(thing("Flow", "flow", "default", apiVersion="a.io/v1"), "Service/web"),
+    pod("step", owner="a.io/v1/Flow/flow", nodeSelector={}, resourceClaims=[CLAIM]),
+    thing("ResourceClaim", "gpu", apiVersion="resource.k8s.io/v1", spec={"devices": {}}),
 ]
 
 
@@ -149,3 +154,22 @@ def test_a_damaged_dump_is_planned_or_refused_with_a_message(items):
 
 def test_the_dump_that_is_damaged_is_sound_itself():
     assert len(plan_of(EVERY_KIND)["pods"]) == 5
+
+
+@pytest.mark.parametrize(
+    "remarks",
+    [
+        "Pulled: example/app:4.0.0\nDigest: sha256:0123\n" * 2,
+        'Release "app" does not exist. Installing it now.\nNAME: app\nHOOKS:\n',
+        "NOTES:\n1. Get the URL:\n  export A=$(kubectl get: {)\nthen open it\n",
+        "WARNING: the file is group-readable: /a\ncoalesce.go:237: warning: skipped: a\n",
+    ],
+)
+def test_what_tools_print_around_manifests_is_passed_over(k3sprio, remarks):
+    Path("f").write_text(f"{remarks}---\n{TEXT}{remarks}---\n{remarks}")
+    assert actions(k3sprio("plan", "f", "--json")) == ACTIONS
+
+
+def test_a_tools_error_is_not_passed_over(k3sprio):
+    Path("f").write_text(f"{TEXT}---\nError: template failed\n")
+    assert k3sprio("plan", "f").code == 1

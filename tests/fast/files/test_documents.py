@@ -116,3 +116,15 @@ def test_any_text_is_plain_data_or_an_input_error(text):
 def test_half_a_character_is_refused():
     with pytest.raises(InputError, match="Save it as UTF-8"):
         parse_documents("a: 1\nb: \ud800", "file.yaml")
+
+
+def test_a_key_can_have_an_anchor_or_be_an_alias():
+    text = "name: &app bell\nport: &port 80\n&key by: {*app : *key, *port : web}"
+    assert parse_documents(text, "f")[0].data["by"] == {"bell": "by", "80": "web"}
+
+
+@pytest.mark.parametrize("text", ["- a\n" * 11, "[" + "{}," * 10 + "{}]", "---\na\n" * 11])
+def test_too_many_values_are_refused(monkeypatch, text):
+    monkeypatch.setattr("k3sprio.files.documents.MAX_VALUES", 10)
+    with pytest.raises(InputError, match="more than the limit of 10 values"):
+        parse_documents(text, "f")
