@@ -1,7 +1,8 @@
 """The `k3sprio` command."""
 
-import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -23,7 +24,7 @@ from k3sprio.cli import (
     status,
     top,
 )
-from k3sprio.cli.output import print_error
+from k3sprio.cli.output import guard_stdout, print_error
 from k3sprio.model.errors import K3sprioError
 
 app = typer.Typer(
@@ -56,11 +57,20 @@ def _options(
     """Priority work starts at once on a single k3s node, and batch work survives it."""
 
 
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no error
-        sys.stdout.reconfigure(errors="backslashreplace")
+@contextmanager
+def _errors_without_traceback() -> Iterator[None]:
     try:
-        app(prog_name="k3sprio")
+        yield
     except K3sprioError as error:
         print_error(error, as_json="--json" in sys.argv)
         sys.exit(1)
+
+
+def main() -> None:
+    guard_stdout()
+    with _errors_without_traceback():  # of the output, the last of which is written here
+        try:
+            with _errors_without_traceback():
+                app(prog_name="k3sprio")
+        finally:
+            sys.stdout.flush()

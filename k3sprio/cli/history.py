@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from k3sprio.cli.options import NamespaceOption, complete_pod, parser_of
-from k3sprio.cli.output import JsonFlag, print_json, print_lines
+from k3sprio.cli.output import JsonFlag, print_json, print_json_rows, print_lines, print_table
 from k3sprio.model.errors import did_you_mean, quoted
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ def _print_events(
     elif as_json and follow:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
     elif as_json:
-        exports.write_json(sys.stdout, "entries", rows)
+        print_json_rows("entries", rows)
     else:
         first = source.newest(wanted, min(limit or PAGE_ROWS, PAGE_ROWS) + 1)
         if not first and not follow:
@@ -182,16 +182,14 @@ def _print_events(
 def _print_episodes(wanted: "Filter", limit: int, *, as_csv: bool, as_json: bool) -> None:
     from k3sprio.history import exports
     from k3sprio.history.reader import History
-    from k3sprio.render.history import episode_lines
+    from k3sprio.render.history import EPISODE_HEADINGS, episode_rows
 
-    episodes = History().episodes(wanted, limit or MOST_ROWS)[::-1]
+    episodes = History().episodes(wanted, limit)
     if as_csv:
         exports.write_csv(sys.stdout, exports.EPISODE_COLUMNS, exports.flattened(episodes))
     elif as_json:
-        exports.write_json(sys.stdout, "episodes", episodes)
-    elif episodes:
-        print_lines(episode_lines(episodes))
-    else:
+        print_json_rows("episodes", episodes)
+    elif not print_table(EPISODE_HEADINGS, episode_rows(episodes), right=(2, 3)):
         _remark("No priority work is recorded that matches.")
 
 

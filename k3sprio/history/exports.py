@@ -1,7 +1,6 @@
-"""Rows as CSV and as JSON, written as they come, so that a million take no memory."""
+"""Rows as CSV, written as they come, so that a million take no memory."""
 
 import csv
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
@@ -21,15 +20,6 @@ def write_csv(out: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, o
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-
-
-def write_json(out: TextIO, key: str, rows: Iterable[Mapping[str, object]]) -> None:
-    """One object that holds the list, a row to a line."""
-    opening = before = f'{{"{key}": [\n'
-    for row in rows:  # nothing is written until the first has been read without an error
-        out.write(f"{before}  {json.dumps(row)}")
-        before = ",\n"
-    out.write(f'{{"{key}": []}}\n' if before == opening else "\n]}\n")
 
 
 def flattened(episodes: Iterable[Episode]) -> Iterator[dict[str, object]]:

@@ -1,6 +1,8 @@
 """Episodes and timelines. The work follows the size of the answer, not that of the history."""
 
 import math
+from array import array
+from collections.abc import Sequence
 from typing import Any, cast
 
 from sqlite_utils import Database
@@ -23,7 +25,8 @@ _TOUCHES_COLUMN = """
 """
 
 
-def episodes(db: Database, wanted: Filter, limit: int, now_at: float) -> list[Episode]:
+def episode_ids(db: Database, wanted: Filter, last: int) -> Sequence[int]:
+    """Of all, or of so many that end last, oldest first. Each takes only 8 bytes."""
     conditions, values = pod_conditions(db, wanted)
     condition = "1"
     if matches := " AND ".join(conditions):
@@ -36,8 +39,16 @@ def episodes(db: Database, wanted: Filter, limit: int, now_at: float) -> list[Ep
         "since": -math.inf if wanted.since_at is None else wanted.since_at,
         "until": math.inf if wanted.until_at is None else wanted.until_at,
     }
-    rows = _overlapping(db, "episodes", condition, values, limit)
-    rows.sort(key=lambda row: row["started_at"], reverse=True)
+    rows = db.execute(
+        f"SELECT id FROM ({_overlapping('episodes', 'id, started_at', condition)}) "
+        "ORDER BY started_at, id",
+        values | {"limit": last or -1},
+    )
+    return array("q", (row[0] for row in rows))
+
+
+def episodes(db: Database, ids: Sequence[int], now_at: float) -> list[Episode]:
+    rows = (row for each in ids for row in db.query("SELECT * FROM episodes WHERE id = ?", [each]))
     return [_episode(db, row, now_at) for row in rows]
 
 
@@ -64,6 +75,7 @@ def timeline(
 ) -> Timeline:
     width_s = (until_at - since_at) / columns
     period = {"since": since_at, "until": until_at, "width": width_s, "now": now_at}
+    period["limit"] = max_lanes + 1
 
     def cells(uid: str | None, role: Role, from_at: float, to_at: float) -> list[SpanState | None]:
         first = max(0, math.floor((from_at - since_at) / width_s))
@@ -78,7 +90,7 @@ def timeline(
         return [states.get(column) for column in range(columns)]
 
     active = {
-        role: _overlapping(db, "workloads", f"role = '{role}'", period, max_lanes + 1)
+        role: list(db.query(_overlapping("workloads", "*", f"role = '{role}'"), period))
         for role in _STATES_OF
     }
     # Where both do not fit, priority work has a third of the lanes.
@@ -97,18 +109,14 @@ def timeline(
     return Timeline(priority, lanes, truncated=len(shown) < sum(map(len, active.values())))
 
 
-def _overlapping(
-    db: Database, table: str, condition: str, values: dict[str, Any], limit: int
-) -> list[dict[str, Any]]:
-    """Rows that touch the period from :since to :until, those that end last first."""
-    rows: list[dict[str, Any]] = []
-    for ending in ("ended_at IS NULL", "ended_at >= :since"):
-        rows += db.query(
-            f"SELECT * FROM {table} WHERE {ending} AND started_at <= :until AND {condition} "
-            "ORDER BY ended_at DESC, started_at DESC LIMIT :limit",
-            values | {"limit": limit - len(rows)},
-        )
-    return rows
+def _overlapping(table: str, columns: str, condition: str) -> str:
+    """Selects :limit rows that touch the period :since to :until, the last to end first."""
+    still_open, ended = (
+        f"SELECT * FROM (SELECT {columns} FROM {table} WHERE {ending} AND started_at <= :until "
+        f"AND {condition} ORDER BY ended_at DESC, started_at DESC LIMIT :limit)"
+        for ending in ("ended_at IS NULL", "ended_at >= :since")
+    )
+    return f"{still_open} UNION ALL {ended} LIMIT :limit"
 
 
 def _episode(db: Database, row: dict[str, Any], now_at: float) -> Episode:

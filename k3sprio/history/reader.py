@@ -1,10 +1,12 @@
 """Questions to the history. They need no service, and no right to write."""
 
+import json
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +21,9 @@ from k3sprio.model.names import GROUP
 _Answer = TypeVar("_Answer")
 EVERYTHING = Filter()
 PAGE_ROWS = 1000
+_PAGE_EPISODES = 100
+# SQLite keeps no checksums, so damage inside a row shows only as a value of the wrong kind.
+_GARBLED = (ValueError, TypeError, OverflowError, StopIteration)
 
 
 class History:
@@ -38,10 +43,10 @@ class History:
 
     def rows(self, wanted: Filter = EVERYTHING, last: int = 0) -> Iterator[Row]:
         """All, or the last so many, oldest first. A slow consumer holds no lock meanwhile."""
-        if last:
+        if 0 < last <= PAGE_ROWS:
             yield from reversed(self.newest(wanted, last))
             return
-        rows: list[Row] = []
+        rows = self._row_before_last(wanted, last) if last else []
         while rows := self._page_after(wanted, rows[-1] if rows else None):
             yield from rows
 
@@ -65,9 +70,12 @@ class History:
         """Changes whenever something is recorded."""
         return self._ask(entries.last_id)
 
-    def episodes(self, wanted: Filter = EVERYTHING, limit: int = 50) -> list[Episode]:
-        """Newest first. A pod matches as the priority workload, or as one that was held back."""
-        return self._ask(lambda db: periods.episodes(db, wanted, limit, time.time()))
+    def episodes(self, wanted: Filter = EVERYTHING, last: int = 0) -> Iterator[Episode]:
+        """As `rows`. A pod matches as the priority workload, or as one that was held back."""
+        ids = self._ask(lambda db: periods.episode_ids(db, wanted, last))
+        for start in range(0, len(ids), _PAGE_EPISODES):
+            page = ids[start : start + _PAGE_EPISODES]
+            yield from self._ask(partial(periods.episodes, ids=page, now_at=time.time()))
 
     def timeline(
         self, since_at: float, until_at: float, columns: int, max_lanes: int = 30
@@ -79,6 +87,15 @@ class History:
     def report(self, since_at: float, until_at: float) -> Report:
         return self._ask(lambda db: compile_report(db, since_at, min(until_at, time.time())))
 
+    def _row_before_last(self, wanted: Filter, count: int) -> list[Row]:
+        """The row that precedes the last so many, if there is one."""
+        rows: list[Row] = []
+        for left in range(count + 1, 0, -PAGE_ROWS):
+            rows = self.newest(wanted, min(left, PAGE_ROWS), rows[-1] if rows else None)
+            if len(rows) < min(left, PAGE_ROWS):
+                return []
+        return rows[-1:]
+
     def _page_after(self, wanted: Filter, row: Row | None) -> list[Row]:
         return self._ask(lambda db: entries.page(db, wanted, PAGE_ROWS, row, newest=False))
 
@@ -89,8 +106,11 @@ class History:
         try:
             with closing(self._open()) as db:
                 db.execute("BEGIN")  # all statements see one moment
-                return question(db)
-        except (sqlite3.Error, OSError) as error:
+                db.conn.text_factory = bytes.decode  # raises ValueError for garbled text
+                if isinstance(answer := question(db), list):
+                    json.dumps(answer, allow_nan=False)  # raises for a blob or an infinity
+                return answer
+        except (sqlite3.Error, OSError, *_GARBLED) as error:
             raise K3sprioError(self._advice(error)) from error
 
     def _open(self) -> Database:
@@ -110,7 +130,7 @@ class History:
     def _advice(self, error: Exception) -> str:
         if not os.access(self.path, os.R_OK):
             return f"You may not read {self.path}. Use sudo, or join the group {GROUP}"
-        if database.is_damage(error):
+        if database.is_damage(error) or isinstance(error, _GARBLED):
             return f"{self.path} is damaged ({error}). Move it away; the service begins a new one"
         if database.is_disk_full(self.path):  # SQLite cannot recover a WAL without writing
             return f"Cannot read {self.path} while its disk is full ({error}). Free some space"

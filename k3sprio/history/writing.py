@@ -1,7 +1,6 @@
 """Events into rows, the spans and episodes that follow from them, and retention."""
 
 import json
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
@@ -55,11 +54,6 @@ def append(db: Database, entries: Iterable[Event], *, after_gap: bool = False) -
                 _shift_open_rows(db, jump_s)
             unwritten.append(event)
         _insert(db, unwritten)
-
-
-def prune(db: Database, before_at: float, max_rows: int) -> bool:
-    """As `remove`, for a caller who trusts the clock."""
-    return remove(db, Expired(math.inf, before_at), max_rows)
 
 
 def remove(db: Database, expired: Expired, max_rows: int) -> bool:

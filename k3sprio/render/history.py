@@ -15,6 +15,7 @@ from k3sprio.render.tables import section, table
 
 MOST_REPORTED = 20  # of each list; the JSON has all
 RECENT_EVENTS = 15  # in the explanation of one workload
+EPISODE_HEADINGS = ("BEGAN", "PRIORITY", "STARTUP", "LASTED", "HELD BACK")
 _seconds = partial(duration, tenths=True)
 
 
@@ -39,8 +40,7 @@ def recalled_lines(last: Row, rows: Sequence[Row], *, gone: bool) -> list[str]:
     return [f"{_title(last)} ({about}) {fate}.", *recent_lines(rows)]
 
 
-def episode_lines(episodes: Sequence[Episode]) -> list[str]:
-    rows = [("BEGAN", "PRIORITY", "STARTUP", "LASTED", "HELD BACK")]
+def episode_rows(episodes: Iterable[Episode]) -> Iterator[tuple[str, ...]]:
     for episode in episodes:
         lasted = duration(episode["duration_s"]) + ("+" if episode["ended_at"] is None else "")
         held = [
@@ -49,9 +49,8 @@ def episode_lines(episodes: Sequence[Episode]) -> list[str]:
         ] or ["nothing"]
         title = title_of(episode["namespace"], episode["name"])
         began = local_time(episode["started_at"])
-        rows.append((began, title, _seconds(episode["startup_s"]), lasted, held[0]))
-        rows += [("", "", "", "", more) for more in held[1:]]
-    return table(rows, right=(2, 3))
+        yield began, title, _seconds(episode["startup_s"]), lasted, held[0]
+        yield from (("", "", "", "", more) for more in held[1:])
 
 
 def report_lines(report: Report) -> list[str]:

@@ -33,7 +33,7 @@ def test_an_episode_tells_who_was_held_back_and_for_how_long(path):
 
 def test_a_pause_counts_for_priority_work_that_joins_later(path):
     joins = [entry(110, "priority-start", ALARM), entry(125, "priority-end", ALARM)]
-    alarm, urgent = written(path, STORY[:4] + joins).episodes()
+    urgent, alarm = written(path, STORY[:4] + joins).episodes()
     assert waits(alarm["held_back"]) == {"train": (15, 0, 0)}
     assert urgent["ended_at"] is None
 
@@ -59,7 +59,7 @@ def test_a_pause_for_another_cause_is_no_part_of_an_episode(path):
     ],
 )
 def test_episodes_are_found_by_either_party_and_by_overlap(path, wanted, found):
-    assert len(written(path, STORY).episodes(wanted)) == found
+    assert len([*written(path, STORY).episodes(wanted)]) == found
 
 
 def test_a_crash_ends_everything_at_the_last_entry(path):

@@ -100,7 +100,7 @@ def test_following_outlasts_a_clock_set_back_and_a_new_file(tmp_path, monkeypatc
 
 def test_a_missing_file_is_an_empty_history_and_is_not_created(tmp_path):
     history = reader.History(tmp_path / "h.db")
-    assert (history.newest(), history.episodes(), history.last_id()) == ([], [], 0)
+    assert (history.newest(), [*history.episodes()], history.last_id()) == ([], [], 0)
     assert history.timeline(0, 10, 2).priority == [False, False]
     assert list(tmp_path.iterdir()) == []
 
@@ -124,7 +124,7 @@ def oldest_page(history):
         lambda history: history.newest(Filter(pod="nobody", namespace="ml")),
         lambda history: history.newest(Filter(actions=("pause", "resume"))),
         lambda history: history.newest(Filter(search="pause train")),
-        lambda history: history.episodes(),
+        lambda history: list(history.episodes(last=50)),
         lambda history: history.timeline(START_AT - 600, START_AT, 100),
         lambda history: history.timeline(START_AT - 14 * 86400, START_AT, 100),
         oldest_page,

@@ -87,7 +87,7 @@ def test_a_shorter_retention_takes_effect_on_reload(path, start):
     old = [entry(each.at - STORY[0].at - 86400, each.verb, each.subject) for each in STORY]
     recorder.record([*old, entry(0, "start", subject("new"))])
     assert recorder.flush()
-    assert len(History(path).episodes()) == 1
+    assert len([*History(path).episodes()]) == 1
     recorder.reload(HistoryConfig(retention="2h"))
     assert recorder.flush()
     assert [row["name"] for row in History(path).rows()] == ["new"]
@@ -112,7 +112,7 @@ def test_a_burst_is_written_whole(path, start, monkeypatch):
     recorder.record(list(long_queue(10)))
     assert recorder.flush()
     assert History(path).last_id() == 42
-    assert len(History(path).episodes()[0]["held_back"]) == 10
+    assert len(next(History(path).episodes())["held_back"]) == 10
 
 
 def test_sqlite_takes_as_many_steps_for_a_pod_in_a_long_queue_as_in_a_short_one(tmp_path):
@@ -149,7 +149,7 @@ def test_a_damaged_file_is_set_aside_whole_and_no_entry_is_lost(path, start, rui
     ruin(path)
     ruined = path.read_bytes()
     with pytest.raises(K3sprioError, match=r"history\.db is damaged .* Move it away"):
-        History(path).episodes()
+        list(History(path).episodes())
     recorder = start()
     recorder.record(STORY[:2])
     assert recorder.flush()
@@ -214,7 +214,7 @@ def test_behind_a_lock_the_newest_entries_wait_and_the_loss_is_told(path, start,
     assert recorder.flush()
     messages = [row["message"] for row in History(path).rows()][4:]
     assert messages == ["3 entries before this one could not be written, and are lost", *"34567"]
-    assert History(path).episodes()[0]["end_reason"] == "interrupted"
+    assert next(History(path).episodes())["end_reason"] == "interrupted"
     assert recorder.notices() == []
 
 
@@ -313,7 +313,7 @@ def test_format_version_1_is_read_and_written_on(path, start):
     restore_version_1(path)
     history = History(path)
     assert len(history.newest(Filter(search="train"))) == 6
-    assert [h["name"] for h in history.episodes()[0]["held_back"]] == ["train", "index"]
+    assert [h["name"] for h in next(history.episodes())["held_back"]] == ["train", "index"]
     recorder = start(retention="5000w")
     recorder.record([entry(time.time() - STORY[0].at, "reload")])
     assert recorder.flush()
