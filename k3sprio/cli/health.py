@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, cast
@@ -9,7 +10,14 @@ from typing import Annotated, cast
 import typer
 
 from k3sprio.cli.options import complete_condition
-from k3sprio.cli.output import JsonFlag, print_answer, print_json, print_text
+from k3sprio.cli.output import (
+    JsonFlag,
+    print_answer,
+    print_json,
+    print_json_rows,
+    print_table,
+    print_text,
+)
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.model.printing import printable
@@ -83,12 +91,12 @@ def replay(
 ) -> None:
     """Show what a log would trigger. Nothing is changed."""
     from k3sprio.config.health import HealthConfig
-    from k3sprio.files.text import read_text
+    from k3sprio.files.text import read_lines
     from k3sprio.health.config import builtin
     from k3sprio.health.config.checking import check_files
     from k3sprio.health.config.definitions import LogMonitor
+    from k3sprio.health.monitors.matching import MAX_LINE_BYTES
     from k3sprio.health.monitors.replay import replay as replay_log
-    from k3sprio.render.tables import table
 
     if str(config) == builtin.FILE:
         monitors = builtin.builtin_monitors(HealthConfig())
@@ -99,19 +107,26 @@ def replay(
         monitors = loaded.monitors
     if not (readers := [monitor for monitor in monitors if isinstance(monitor, LogMonitor)]):
         raise K3sprioError(f"{config} has no log monitor. Name a kmsg, journald or filelog one.")
-    if not (text := read_text(log, MAX_LOG_BYTES)).strip():
-        print("k3sprio: The log is empty. dmesg and journalctl may need sudo.", file=sys.stderr)
-    matches = replay_log(readers, text, time.time())
+    lines = _remark_if_empty(read_lines(log, MAX_LOG_BYTES, MAX_LINE_BYTES))
+    matches = replay_log(readers, lines, time.time())
     if as_json:
-        print_json({"matches": [asdict(match) for match in matches]})
-    elif matches:
-        rows = [
-            (str(m.line), m.reason, f"{m.condition}=True" if m.condition else "event", m.message)
-            for m in matches
-        ]
-        print("\n".join(table([("LINE", "REASON", "RESULT", "MESSAGE"), *rows], right=[0])))
-    else:
+        print_json_rows("matches", map(asdict, matches))
+        return
+    rows = (
+        (str(m.line), m.reason, f"{m.condition}=True" if m.condition else "event", m.message)
+        for m in matches
+    )
+    if not print_table(("LINE", "REASON", "RESULT", "MESSAGE"), rows, right=[0]):
         print("No rule matches.")
+
+
+def _remark_if_empty(lines: Iterator[str]) -> Iterator[str]:
+    is_empty = True
+    for line in lines:
+        is_empty = is_empty and not line.strip()
+        yield line
+    if is_empty:
+        print("k3sprio: The log is empty. dmesg and journalctl may need sudo.", file=sys.stderr)
 
 
 @health.command(epilog="Example: k3sprio health status --json")

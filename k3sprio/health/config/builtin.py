@@ -22,6 +22,7 @@ _Monitor = TypeVar("_Monitor", bound=Monitor)
 
 READ_ONLY = Healthy("FilesystemReadOnly", "FilesystemsWritable", "No filesystem has shut down")
 DISK_FAILING = Healthy("DiskFailing", "NoDiskErrors", "No disk has reported errors lately")
+SWAP_FAILING = Healthy("SwapFailing", "SwapReadable", "Swap has lost no page lately")
 UNDERVOLTAGE = Healthy("Undervoltage", "VoltageNormal", "The supply has not sagged lately")
 OVERHEATING = Healthy("Overheating", "TemperatureNormal", "The temperature is normal")
 RESTART_LOOP = Healthy("K3sRestartLoop", "K3sSteady", "k3s is not restarting over and over")
@@ -34,58 +35,77 @@ SWAP_LOW = Rule("SwapRunningOut", SWAP_FULL.type)
 MEMORY_STALLED = Rule("StalledOnMemory", THRASHING.type)
 
 # Not loop, nbd, optical or floppy devices, whose errors say nothing about the node.
-_DISK = r"(?:sd[a-z]|vd[a-z]|xvd[a-z]|nvme\d|mmcblk\d)"
-_OF_A_DISK = rf"\((?:device )?(?:{_DISK}|dm-|md\d)[^)]*\)"
-
-# Each starts at the start of the line, so that a process cannot fire one through its name.
-_KERNEL_RULES = (
-    (
-        "OOMKilling",
-        None,
-        r"(?:[\w ()]*[Oo]ut of memory[\w ()]*: )?Killed process \d+ .* total-vm:",
-    ),
-    (
-        "TaskHung",
-        None,
-        r"(?:INFO: )?task .+:\d+ blocked (?:in I/O wait )?for more than \d+ seconds",
-    ),
-    (
-        "FilesystemError",
-        None,
-        r"(?:EXT4-fs error|BTRFS (?:error|critical)) \(device |XFS \(\S+\): .*[Cc]orruption",
-    ),
-    (
-        "ThermalEvent",
-        None,
-        r"(?:mce: )?CPU\d+: \w+ temperature (?:is )?above threshold"
-        r"|thermal thermal_zone\d+: .*critical temperature reached",
-    ),
-    (
-        "RemountedReadOnly",
-        READ_ONLY.type,
-        rf"(?:EXT[234]|F2FS)-fs {_OF_A_DISK}: Remounting filesystem read-only"
-        rf"|BTRFS \w+ {_OF_A_DISK}: forced readonly"
-        rf"|FAT-fs {_OF_A_DISK}: Filesystem has been set read-only"
-        rf"|XFS {_OF_A_DISK}: .*(?:Shutting down filesystem|Filesystem has been shut down)",
-    ),
-    (
-        "DiskError",
-        DISK_FAILING.type,
-        rf"(?:\w+: )?(?:I/O|critical medium) error, dev {_DISK}"
-        rf"|Buffer I/O error on dev(?:ice)? {_DISK}"
-        r"|nvme nvme\d+: (?:controller is down|Device not ready; aborting)"
-        r"|mmcblk\d+: (?:error -\d+ (?:transferring data|sending)|recovery failed)"
-        r"|mmc\d+: Card stuck (?:being busy|in programming state)",
-    ),
-    (
-        "UndervoltageDetected",
-        UNDERVOLTAGE.type,
-        r"(?:hwmon hwmon\d+: )?Under-?voltage detected!",
-    ),
+DISK = r"(?:[sv]d[a-z]+|xvd[a-z]+|nvme\d+|mmcblk\d+)"
+_OF_A_DISK = rf"\((?:device )?(?:{DISK}|dm-|md\d)[^)]*\)"
+_READ_ONLY = (
+    rf"(?:EXT[234]|F2FS)-fs {_OF_A_DISK}: Remounting filesystem read-only",
+    rf"BTRFS \w+ {_OF_A_DISK}: forced readonly",
+    rf"FAT-fs {_OF_A_DISK}: Filesystem has been set read-only",
+    rf"XFS {_OF_A_DISK}: .*(?:Shutting down filesystem|Filesystem has been shut down)",
 )
-# A read-only filesystem stays so until someone acts.
-_LIFETIMES_S = {DISK_FAILING.type: 86400.0, UNDERVOLTAGE.type: 3600.0}
+_DISK_ERRORS = (
+    rf"(?:\w+: )?(?:I/O|critical medium) error, dev {DISK}",
+    rf"Buffer I/O error on dev(?:ice)? {DISK}",
+    r"nvme nvme\d+: (?:controller is down|Device not ready; aborting)",
+    r"mmcblk\d+: (?:error -\d+ (?:transferring data|sending)|recovery failed)",
+    r"mmc\d+: Card stuck (?:being busy|in programming state)",
+)
 
+
+def _rule(
+    reason: str, *starts: str, sets: Healthy | None = None, of_volume: bool | None = None
+) -> LogRule:
+    """It starts at the start of the line, so that a process cannot fire it through its name."""
+    pattern = Pattern(f"^(?:{'|'.join(starts)})")
+    return LogRule(reason, sets.type if sets else None, pattern, of_volume=of_volume)
+
+
+KERNEL = LogMonitor(
+    FILE,
+    Plugin.KMSG,
+    "k3sprio-kernel",
+    (READ_ONLY, DISK_FAILING, SWAP_FAILING, UNDERVOLTAGE),
+    (
+        _rule(
+            "OOMKilling", r"(?:[\w ()]*[Oo]ut of memory[\w ()]*: )?Killed process \d+ .* total-vm:"
+        ),
+        _rule(
+            "TaskHung", r"(?:INFO: )?task .+:\d+ blocked (?:in I/O wait )?for more than \d+ seconds"
+        ),
+        _rule(
+            "FilesystemError",
+            r"(?:EXT4-fs error|BTRFS (?:error|critical)) \(device ",
+            r"XFS \(\S+\): .*[Cc]orruption",
+        ),
+        _rule(
+            "ThermalEvent",
+            r"(?:mce: )?CPU\d+: \w+ temperature (?:is )?above threshold",
+            r"thermal thermal_zone\d+: .*critical temperature reached",
+        ),
+        _rule("RemountedReadOnly", *_READ_ONLY, sets=READ_ONLY, of_volume=False),
+        _rule("DiskError", *_DISK_ERRORS, sets=DISK_FAILING, of_volume=False),
+        _rule("VolumeError", *_READ_ONLY, *_DISK_ERRORS, of_volume=True),
+        _rule(
+            "SwapReadError",
+            "Read-error on swap-device",
+            "(?:zswap: )?Decompression error from zswap",
+            sets=SWAP_FAILING,
+        ),
+        # The page stays in RAM, so nothing is lost. zram says this whenever memory is short.
+        _rule("SwapWriteError", "Write-error on swap-device", r"Write error -?\d+ on dio swapfile"),
+        # A zram device may hold a filesystem, so this alone says nothing of swap.
+        _rule("ZramError", r"zram: (?:Dec|C)ompression failed"),
+        _rule(
+            "UndervoltageDetected",
+            r"(?:hwmon hwmon\d+: )?Under-?voltage detected!",
+            sets=UNDERVOLTAGE,
+        ),
+    ),
+    lookback_s=3600,
+    buffer_lines=1,
+    # A read-only filesystem stays so until someone acts.
+    lifetimes_s={DISK_FAILING.type: 86400, SWAP_FAILING.type: 86400, UNDERVOLTAGE.type: 3600},
+)
 SENSORS = Monitor(
     FILE,
     Plugin.SENSORS,
@@ -94,32 +114,19 @@ SENSORS = Monitor(
     (TOO_HOT, K3S_RESTARTING, SWAP_LOW, MEMORY_STALLED),
     skip_initial_status=True,  # a node with no thermometer has no Overheating
 )
+_RULES = (*KERNEL.rules, *SENSORS.rules)
 
 
 def builtin_names() -> list[str]:
     """What `ignore` takes."""
-    pairs = [rule[:2] for rule in _KERNEL_RULES] + [(r.reason, r.condition) for r in SENSORS.rules]
-    return [name for pair in pairs for name in pair if name]
+    return [name for rule in _RULES for name in (rule.reason, rule.condition) if name]
 
 
 def builtin_monitors(config: HealthConfig, others: Sequence[Monitor] = ()) -> list[Monitor]:
     """A rule gives way to one of the user's for the same thing, but reports what that misses."""
     if not config.builtin:
         return []
-    kernel = LogMonitor(
-        FILE,
-        Plugin.KMSG,
-        "k3sprio-kernel",
-        (READ_ONLY, DISK_FAILING, UNDERVOLTAGE),
-        tuple(
-            LogRule(reason, condition, Pattern(f"^(?:{start})"))
-            for reason, condition, start in _KERNEL_RULES
-        ),
-        lookback_s=3600,
-        buffer_lines=1,
-        lifetimes_s=_LIFETIMES_S,
-    )
-    kernel = _only(kernel, [rule for rule in kernel.rules if not _is_ignored(rule, config)])
+    kernel = _only(KERNEL, [rule for rule in KERNEL.rules if not _is_ignored(rule, config)])
     taken = displaced_conditions(config, others)
     rivals = {rule: _rivals(rule, others) for rule in kernel.rules}
     # A condition that is the user's may start their remedies, so a fallback is only an event.
@@ -138,8 +145,7 @@ def builtin_monitors(config: HealthConfig, others: Sequence[Monitor] = ()) -> li
 
 def displaced_conditions(config: HealthConfig, others: Sequence[Monitor]) -> dict[str, Monitor]:
     """The built-in conditions that a rule of the user's sets, each with its monitor."""
-    rules = [*(Rule(reason, condition) for reason, condition, _ in _KERNEL_RULES), *SENSORS.rules]
-    ours = {rule.condition for rule in rules if config.builtin and not _is_ignored(rule, config)}
+    ours = {rule.condition for rule in _RULES if config.builtin and not _is_ignored(rule, config)}
     return {
         rule.condition: monitor
         for monitor in others

@@ -48,6 +48,7 @@ class Rule:
 class LogRule(Rule):
     pattern: Pattern  # of a file: with `\z` appended
     suffix: str = ""
+    of_volume: bool | None = None  # whether the disk that the line names must be a pod's volume
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import os
 import stat
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,10 @@ class Splitter:
         return [line[: self._max_bytes].decode(errors="replace").rstrip("\r") for line in lines]
 
 
-def follow_kmsg(path: Path, start: Start, worker: Worker) -> Iterator[Line | None]:
+def follow_kmsg(
+    path: Path, start: Start, worker: Worker, learn: Callable[[str], None]
+) -> Iterator[Line | None]:
+    """`learn` gets every line, however old."""
     splitter, caught_up = Splitter(), False
     with _open(path) as device:
         with suppress(OSError):
@@ -77,7 +80,8 @@ def follow_kmsg(path: Path, start: Start, worker: Worker) -> Iterator[Line | Non
             if not chunk:
                 raise K3sprioError(f"{path} is not the kernel's log.")
             for text in splitter.feed(chunk):
-                line = _kernel_line(text)
+                if line := _kernel_line(text):
+                    learn(line.text)
                 yield line if line and (caught_up or start.takes(line)) else None
 
 

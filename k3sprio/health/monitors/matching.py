@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from k3sprio.health.config.definitions import LineFormat, LogMonitor, LogRule
 from k3sprio.health.config.patterns import encode
+from k3sprio.health.monitors.volumes import Volumes
 from k3sprio.model.quantities import KIB
 
 MAX_LINE_BYTES = 16 * KIB
@@ -31,11 +32,15 @@ class Match:
 class Matcher:
     """Every rule is tried on the last few lines, and must match up to the end of the newest."""
 
-    def __init__(self, monitor: LogMonitor) -> None:
+    def __init__(self, monitor: LogMonitor, volumes: Volumes) -> None:
+        self._volumes = volumes
         self._rules = monitor.rules
         self._lines: deque[Line] = deque(maxlen=monitor.buffer_lines)
         self._encoded = deque([b""] * monitor.buffer_lines, maxlen=monitor.buffer_lines)
-        self._fallbacks = [(each.rule, [*map(Matcher, each.rivals)]) for each in monitor.fallbacks]
+        self._fallbacks = [
+            (each.rule, [Matcher(rival, volumes) for rival in each.rivals])
+            for each in monitor.fallbacks
+        ]
 
     def feed(self, line: Line) -> list[Match]:
         self._lines.append(line)
@@ -49,6 +54,7 @@ class Matcher:
             self._match(rule, len(buffer) - start)
             for rule in (*self._rules, *fallbacks)
             if (start := rule.pattern.start_in(buffer)) is not None
+            if rule.of_volume is None or rule.of_volume == self._volumes.is_named_in(line.text)
         ]
 
     def _match(self, rule: LogRule, tail_bytes: int) -> Match:

@@ -1,14 +1,14 @@
 """What a saved log would trigger. It takes the output of dmesg and journalctl as it comes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from k3sprio.config.health import TRUE
-from k3sprio.health.config.definitions import LogMonitor, Plugin
+from k3sprio.health.config.definitions import LineFormat, LogMonitor, Plugin
 from k3sprio.health.monitors.conditions import Conditions, Finding
 from k3sprio.health.monitors.matching import (
-    MAX_LINE_BYTES,
     Line,
     Matcher,
     journal_record,
@@ -16,7 +16,9 @@ from k3sprio.health.monitors.matching import (
     split_line,
     time_of,
 )
+from k3sprio.health.monitors.volumes import Volumes
 
+_SAMPLE_LINES = 1000  # from which the log's format is told
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _ISO_TIME = rf"\d{{4}}-\d\d-\d\dT{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
 _UPTIME = r"\[ *\d+\.\d+\]"
@@ -27,13 +29,16 @@ _SYSLOG = re.compile(
     rf"|(?P<dmesg_too>{_ISO_TIME}|{_UPTIME}))"
     r" (?:(?P<host>[\w.-]+) )?(?P<identifier>[^\s\[:]+)(?P<pid>\[\d+\])?:(?: |$)"
 )
-# dmesg as it is, and with -r, -x, -T, -H, -d and --time-format=iso; then the caller's ID.
-_DMESG = re.compile(
-    r"(?:<\d+>|\w+ *: *(?:emerg|alert|crit|err|warn|notice|info|debug) *: )?"
-    rf"(?:\[[ +<]*\d+\.\d+(?:>| +< *\d+\.\d+>)?\]|\[[^\]]{{0,20}}\d\d:\d\d[^\]]{{0,25}}\]"
-    rf"|{_ISO_TIME})?"
-    r"(?: ?\[ *[TC]\d+\])?"
+# What dmesg puts before a message, in any number and order.
+_DMESG_PREFIXES = (
+    r"<\d+>",  # -r
+    r"\w+ *: *(?:emerg|alert|crit|err|warn|notice|info|debug) *:",  # -x
+    r"\[[ +<]*\d+\.\d+(?:>| +< *\d+\.\d+>)?\]",  # the uptime, -d and -H
+    r"\[[^\]]{0,20}\d\d:\d\d[^\]]{0,25}\]",  # -T and -H
+    _ISO_TIME,
+    r"\[ *[TC]\d+\]",  # the caller
 )
+_DMESG = re.compile(rf"(?:(?:{'|'.join(_DMESG_PREFIXES)}) *)+")
 _JOURNAL_NOTE = re.compile(r"-- (?:Boot|Reboot|Logs begin|Journal begins|No entries).*--")
 _KERNEL = ("kernel", "unknown")  # the journal's name for what a user wrote to /dev/kmsg
 
@@ -49,49 +54,50 @@ class Replayed:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class _SavedLine:
-    number: int
-    raw: str
-    identifier: str | None  # None where the line does not say who logged it
-    message: str
-
-
-def replay(monitors: Sequence[LogMonitor], text: str, now_at: float) -> list[Replayed]:
+def replay(monitors: Sequence[LogMonitor], log: Iterable[str], now_at: float) -> Iterator[Replayed]:
     """Every line counts, however old it is."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as a log comes out of a web page or a mail
-    lines = [_COLOUR.sub("", line[:MAX_LINE_BYTES]) for line in text.split("\n")]
+    # A log has no-break spaces if it comes out of a web page or a mail.
+    lines = (_COLOUR.sub("", line).replace("\N{NO-BREAK SPACE}", " ") for line in log)
+    sample = list(islice(lines, _SAMPLE_LINES))
     # `[1.0] host cron: x` and dmesg's `[1.0] hwmon hwmon1: x` look alike. The other lines tell.
-    hosts = {head["host"] for head in map(_SYSLOG.match, lines) if head and _is_syslog(head)}
+    hosts = {head["host"] for head in map(_SYSLOG.match, sample) if head and _is_syslog(head)}
     hosts.discard(None)
-    entries = [
-        _SavedLine(number, raw, *_split_prefix(raw.strip(), hosts))
-        for number, raw in enumerate(lines, 1)
-        if raw.strip() and not _JOURNAL_NOTE.match(raw)
-    ]
-    conditions = Conditions()
+    conditions, volumes = Conditions(), Volumes()
     conditions.declare(monitors, {}, now_at)
-    found = []
-    for monitor in monitors:
-        matcher = Matcher(monitor)
-        for number, message in _messages(monitor, entries, now_at):
-            for match in matcher.feed(Line(now_at, message)):
-                rule = match.rule
-                changed = conditions.take(
-                    Finding(monitor, rule, TRUE, match.message, now_at), now_at
+    readers = [(m, Matcher(m, volumes), _own_format(m, sample, now_at)) for m in monitors]
+    for number, raw in enumerate(chain(sample, lines), 1):
+        if not raw.strip() or _JOURNAL_NOTE.match(raw):
+            continue
+        identifier, message = _split_prefix(raw.strip(), hosts)
+        if identifier in (None, *_KERNEL):
+            volumes.learn(message)
+        for monitor, matcher, own_format in readers:
+            if own_format:
+                line = split_line(own_format, raw, now_at)
+            else:
+                is_read = message and _would_read(monitor, identifier, raw)
+                line = Line(now_at, message) if is_read else None
+            for match in matcher.feed(line) if line else ():
+                rule, text = match.rule, match.message
+                taken = conditions.take(Finding(monitor, rule, TRUE, text, now_at), now_at)
+                changed = taken is not None or not rule.condition
+                yield Replayed(
+                    number, monitor.source, rule.reason, rule.type, rule.condition, changed, text
                 )
-                found.append(
-                    Replayed(
-                        number,
-                        monitor.source,
-                        rule.reason,
-                        rule.type,
-                        rule.condition,
-                        changed is not None or not rule.condition,
-                        match.message,
-                    )
-                )
-    return sorted(found, key=lambda each: each.line)
+
+
+def _own_format(monitor: LogMonitor, sample: list[str], now_at: float) -> LineFormat | None:
+    """A `filelog` monitor's, if the log is in it."""
+    own = monitor.line_format
+    return own if own and any(time_of(own, line, now_at) for line in sample) else None
+
+
+def _would_read(monitor: LogMonitor, identifier: str | None, raw: str) -> bool:
+    """`identifier` is None where the line does not say who logged it."""
+    if monitor.line_format:
+        return not any(part in raw for part in monitor.line_format.skip)
+    wanted = _KERNEL if monitor.plugin is Plugin.KMSG else (monitor.identifier,)
+    return identifier is None or identifier in wanted
 
 
 def _is_syslog(head: re.Match[str]) -> bool:
@@ -111,18 +117,3 @@ def _split_prefix(text: str, hosts: set[str]) -> tuple[str | None, str]:
     if identifier in (None, *_KERNEL) and (stamp := _DMESG.match(text)):
         text = text[stamp.end() :]
     return identifier, text.strip()
-
-
-def _messages(
-    monitor: LogMonitor, entries: Sequence[_SavedLine], now_at: float
-) -> Iterator[tuple[int, str]]:
-    own = monitor.line_format
-    if own and any(time_of(own, entry.raw, now_at) for entry in entries):
-        lines = ((entry.number, split_line(own, entry.raw, now_at)) for entry in entries)
-        yield from ((number, line.text) for number, line in lines if line)
-        return
-    wanted = {Plugin.KMSG: _KERNEL, Plugin.JOURNALD: (monitor.identifier,)}.get(monitor.plugin)
-    for entry in entries:
-        skipped = own and any(part in entry.raw for part in own.skip)
-        if entry.message and not skipped and (not wanted or entry.identifier in (None, *wanted)):
-            yield entry.number, entry.message

@@ -14,15 +14,17 @@ from k3sprio.health.monitors.conditions import Finding
 from k3sprio.health.monitors.findings import Findings
 from k3sprio.health.monitors.matching import Line, Matcher
 from k3sprio.health.monitors.plugins import run_plugin
+from k3sprio.health.monitors.volumes import Volumes
 from k3sprio.health.status import MonitorStatus
 from k3sprio.runtime.worker import Turns, Worker
 
 
 class Runner:
-    def __init__(self, monitor: Monitor, board: Findings, config: Config, root: Path) -> None:
+    def __init__(self, monitor: Monitor, findings: Findings, config: Config, root: Path) -> None:
         self.monitor = monitor
-        self._findings = board
+        self._findings = findings
         self._root = root
+        self._volumes = Volumes(root)
         self._note = ""
         if isinstance(monitor, LogMonitor):
             jobs = [partial(self._follow, monitor, int(time.time() - monitor.lookback_s))]
@@ -44,7 +46,7 @@ class Runner:
         )
 
     def _follow(self, monitor: LogMonitor, since_at: float, worker: Worker) -> None:
-        matcher = Matcher(monitor)
+        matcher = Matcher(monitor, self._volumes)
         start = logs.Start(since_at, self._findings.position_in(monitor))
         for line in self._lines(monitor, start, worker):
             if not worker.pace():
@@ -62,7 +64,7 @@ class Runner:
             return logs.follow_file(Path(monitor.log_path), monitor.line_format, start, worker)
         if monitor.plugin is Plugin.JOURNALD:
             return logs.follow_journal(monitor.identifier, monitor.log_path, start, worker)
-        return logs.follow_kmsg(self._root / "dev/kmsg", start, worker)
+        return logs.follow_kmsg(self._root / "dev/kmsg", start, worker, self._volumes.learn)
 
     def _invoke(
         self, monitor: ScriptMonitor, rule: ScriptRule, turns: Turns, worker: Worker

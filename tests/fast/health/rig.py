@@ -9,6 +9,7 @@ from pathlib import Path
 
 from k3sprio.config.settings import Config
 from k3sprio.health.config.checking import check_files
+from k3sprio.health.monitors.replay import replay
 from k3sprio.health.service import Health
 from k3sprio.kube.client import ApiError
 from k3sprio.kube.events import NodeEvent
@@ -67,6 +68,10 @@ def load(folder, content):
     loaded = check_files([save(folder, content)])
     assert not loaded.faults
     return loaded.monitors[0]
+
+
+def replayed(monitors, log):
+    return list(replay(monitors, log.split("\n"), 0))
 
 
 def pod(name, owner="ReplicaSet", annotations=None, phase="Running", **spec):

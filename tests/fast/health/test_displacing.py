@@ -3,8 +3,15 @@
 import pytest
 
 from k3sprio.health.config.checking import check_files
-from k3sprio.health.monitors.replay import replay
-from tests.fast.health.rig import READ_ONLY, file_monitor, monitor, permanent, save, temporary
+from tests.fast.health.rig import (
+    READ_ONLY,
+    file_monitor,
+    monitor,
+    permanent,
+    replayed,
+    save,
+    temporary,
+)
 
 OOM = (
     "Out of memory: Killed process 88 (ffmpeg) total-vm:9kB, anon-rss:8kB, file-rss:0kB, "
@@ -21,7 +28,7 @@ def checked(folder, own, settings=""):
 
 def found(loaded, log):
     readers = [each for each in loaded.monitors if each.plugin == "kmsg"]
-    return [(each.source, each.reason, each.condition) for each in replay(readers, log, 0)]
+    return [(each.source, each.reason, each.condition) for each in replayed(readers, log)]
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ from k3sprio.health.config.patterns import has_open_alternatives
 from k3sprio.health.config.time_layouts import Layout
 from k3sprio.health.monitors.logs import Splitter
 from k3sprio.health.monitors.matching import Line, Matcher
+from k3sprio.health.monitors.volumes import Volumes
 from tests.fast.health.rig import load, monitor, permanent, temporary
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
 def fire(loaded, *lines):
-    matcher = Matcher(loaded)
+    matcher = Matcher(loaded, Volumes())
     return [match for at, text in enumerate(lines) for match in matcher.feed(Line(at, text))]
 
 
@@ -89,6 +90,16 @@ KERNEL_LINES = {
         "mmcblk0: error -110 transferring data, sector 2048, nr 8, cmd response 0x900",
         "nvme nvme0: controller is down; will reset: CSTS=0xffffffff",
     ],
+    "SwapReadError": [
+        "Read-error on swap-device (254:0:8200)",
+        "Read-error on swap-device",
+        "zswap: Decompression error from zswap (0:77 lzo 1204->0)",
+    ],
+    "SwapWriteError": [
+        "Write-error on swap-device (179:2:264)",
+        "Write error -5 on dio swapfile (8192)",
+    ],
+    "ZramError": ["zram: Decompression failed! err=-22, page=3"],
     "UndervoltageDetected": [
         "hwmon hwmon1: Undervoltage detected!",
         "Under-voltage detected! (0x00050005)",
@@ -116,7 +127,7 @@ def test_built_in_rules_give_way(tmp_path):
     own = load(tmp_path, monitor(temporary("x", "TaskHung"), permanent("Thrashing", pattern="x")))
     config = HealthConfig.model_validate({"ignore": ["Undervoltage", "DiskError"]})
     kernel, sensors = builtin_monitors(config, [own])
-    assert [healthy.type for healthy in kernel.conditions] == ["FilesystemReadOnly"]
+    assert [healthy.type for healthy in kernel.conditions] == ["FilesystemReadOnly", "SwapFailing"]
     assert "TaskHung" not in [rule.reason for rule in kernel.rules]
     assert "Thrashing" not in [healthy.type for healthy in sensors.conditions]
 
