@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 from k3sprio.kube import kinds
@@ -32,18 +32,18 @@ class RelatedWatches:
         self._found: dict[tuple[Owner, str], Related] = {}
         self._found_before: dict[tuple[Owner, str], Related] = {}
 
-    def find(self, owner: Owner, namespace: str) -> Related | None:
+    def find(self, unanswered: list[Owner], owner: Owner, namespace: str) -> Related | None:
+        """Adds the owner to `unanswered` if its watch has only just begun."""
         with self._lock:
             if not (informer := self._watching(owner)):
                 return None
+            if not informer.listed and informer.watch.trouble == NO_ANSWER_YET:
+                unanswered.append(owner)
             found = informer.get((namespace, owner.name)) or informer.get(("", owner.name))
-            if found := found or self._found_before.get((owner, namespace)):
-                self._found[owner, namespace] = found
+            key = owner, namespace
+            if found := found or self._found.get(key) or self._found_before.get(key):
+                self._found[key] = found
             return found
-
-    def have_answered(self, owners: Iterable[Owner]) -> bool:
-        informers = filter(None, (self._informers.get(each.group_kind) for each in owners))
-        return all(each.listed or each.watch.trouble != NO_ANSWER_YET for each in informers)
 
     def sweep(self) -> None:
         """Forget what no pod has led to since the last sweep."""

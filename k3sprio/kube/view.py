@@ -1,9 +1,11 @@
 """The cluster as this node needs to see it. With the API down, it is the last thing we saw."""
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from k3sprio.kube import context
@@ -15,10 +17,11 @@ from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
 from k3sprio.kube.related import RelatedWatches
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import Json, Phase, Workload
+from k3sprio.model.workloads import Json, Owner, Phase, Workload
 
 # The kubelet adds the prefix once a pod's messages have differed ten times in ten minutes.
 _FATAL_PROBE = re.compile(r"(\(combined from similar events\): )?(Liveness|Startup) probe failed")
+_SWEEP_EVERY_S = 300
 
 
 class ClusterView:
@@ -37,13 +40,17 @@ class ClusterView:
             api, "/api/v1/pods", parse_pod, changed, on_deleted=self._departed.append
         )
         self._nodes = Informer(api, "/api/v1/nodes", _read_node, self._nodes_changed)
-        self._selectors = Informer(api, "/api/v1/services", context.read_service, changed)
+        self._selectors = Informer(
+            api, "/api/v1/services", context.read_service, self._related_changed
+        )
         self._schedules = Informer(api, "/apis/batch/v1/cronjobs", context.read_schedule, changed)
-        self._related = RelatedWatches(api, changed)
+        self._related = RelatedWatches(api, self._related_changed)
         self._informers: tuple[Informer[Any], ...] = (
             *(self._pods, self._nodes, self._selectors, self._schedules),
             *self._related.usual,
         )
+        self._known: dict[str, tuple[Workload, Workload]] = {}  # by UID, as read and as completed
+        self._known_until_s = 0.0
         self._has_shown_pods = False
         unhealthy = {"fieldSelector": "reason=Unhealthy"}
         # Failures from before the start are of no use, but the list gives the version.
@@ -87,30 +94,48 @@ class ClusterView:
         while self._departed:
             pod = self._departed.popleft()
             pods[pod.uid] = replace(pod, phase=Phase.FINISHED, gated=False, deleting=True)
-        around, peers = self._resolver(), self.peers
-        here = [around.complete(p) for p in pods.values() if context.is_here(p, node.name, peers)]
-        self._related.sweep()
-        unsure = {pod.uid for pod in here if not self._related.have_answered(pod.owners)}
-        if unsure and not self._has_shown_pods:
-            return []
-        self._has_shown_pods = True
-        # A gated pod would pass for a normal one, and be let out of the queue.
-        return [pod for pod in here if not (pod.gated and pod.uid in unsure)]
+        peers = self.peers
+        return self._completed([p for p in pods.values() if context.is_here(p, node.name, peers)])
+
+    def _completed(self, pods: list[Workload]) -> list[Workload]:
+        """A pod is completed again only once it has changed, or something that pods lead to."""
+        now_s, before = time.monotonic(), self._known
+        if anew := now_s >= self._known_until_s:
+            self._known_until_s, before = now_s + _SWEEP_EVERY_S, {}
+        unanswered: list[Owner] = []
+        resolver, self._known, shown = self._resolver(unanswered), {}, []
+        for pod in pods:
+            unanswered.clear()
+            read, complete = before.get(pod.uid, (None, pod))
+            complete = complete if read is pod else resolver.complete(pod)
+            if not unanswered:
+                self._known[pod.uid] = pod, complete
+            if not (unanswered and pod.gated):  # it would pass for normal, and leave the queue
+                shown.append(complete)
+        if anew:
+            self._related.sweep()
+        self._has_shown_pods = self._has_shown_pods or len(self._known) == len(pods)
+        return shown if self._has_shown_pods else []
 
     def cronjobs(self) -> tuple[CronJob, ...]:
         """With several nodes, nobody knows where the next run lands."""
         if self.peers or not (known := self._schedules.items()):
             return ()
-        around = self._resolver()
+        around = self._resolver([])
         return tuple(replace(each, pod=around.complete(each.pod)) for each in known)
 
     def complete(self, pod: Workload) -> Workload | None:
         """None while the watches are behind."""
-        pod = self._resolver().complete(pod)
-        return pod if self.connected and self._related.have_answered(pod.owners) else None
+        unanswered: list[Owner] = []
+        pod = self._resolver(unanswered).complete(pod)
+        return pod if self.connected and not unanswered else None
 
-    def _resolver(self) -> Resolver:
-        return Resolver(self._related.find, self._selectors.items())
+    def _resolver(self, unanswered: list[Owner]) -> Resolver:
+        return Resolver(partial(self._related.find, unanswered), self._selectors.items())
+
+    def _related_changed(self) -> None:
+        self._known_until_s = 0.0
+        self._changed()
 
     def _nodes_changed(self) -> None:
         ours = self.node()

@@ -64,9 +64,11 @@ def test_a_gated_pod_is_never_shown_without_its_owners_role(server, view):
 
 
 def test_a_pod_keeps_its_role_while_it_outlives_its_owner(server, view):
-    server.put(PODS, running(pod(owner="Job/step")))
+    server.put(PODS, running(pod("first", owner=FLOW)))
     view.start()
     wait_for(view.take_pods)
+    server.put(PODS, running(pod(owner="Job/step")))
+    wait_for(lambda: "work" in roles(view))
     server.delete(f"{JOBS}/step")
     server.put(JOBS, thing("Job", "later", "default", BATCH, spec={}))
     server.put(PODS, running(pod("next", owner="Job/later")))
@@ -94,12 +96,12 @@ def test_a_kind_that_may_not_be_read_is_trouble(server, view):
 
 def test_a_kind_is_watched_only_while_a_pod_leads_to_it(server, api, view, monkeypatch):
     watches, flow = related.RelatedWatches(api, lambda: None), Owner("Flow", "nightly", GROUP[6:])
-    wait_for(lambda: watches.find(flow, "default"))
+    wait_for(lambda: watches.find([], flow, "default"))
     monkeypatch.setattr(related, "_UNNEEDED_S", 0)
     for _ in range(2):
         watches.sweep()
     server.refusals["GET", GROUP] = 503
-    assert watches.find(flow, "default") is None
+    assert watches.find([], flow, "default") is None
 
 
 def test_claims_contend_by_their_driver(server, view):
