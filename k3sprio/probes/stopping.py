@@ -2,8 +2,10 @@
 
 import logging
 import math
+import socket
 import ssl
 import time
+from contextlib import suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
@@ -18,7 +20,13 @@ from k3sprio.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 _DEFAULT_GRACE_S, _LEAST_GRACE_S, _MOST_GRACE_S = 30, 2, 86400
-_RETRY_S = 10
+_RETRY_S, _CONNECT_S = 10, 5
+# k3s's own come first: it runs them only if it uses them, whereas Docker has a containerd too.
+_USUAL_SOCKETS = {
+    "containerd": ("/run/k3s/containerd/containerd.sock", "/run/containerd/containerd.sock"),
+    "docker": ("/run/k3s/cri-dockerd/cri-dockerd.sock", "/run/cri-dockerd.sock"),
+    "cri-o": ("/run/crio/crio.sock",),
+}
 
 
 class Stopper:
@@ -64,8 +72,7 @@ def _stop(api: Api, workload: Workload, failing: FailingProbe) -> None:
     pod, container_id = api.get(pod_path(workload)), failing.container.id
     if not any(each.id == container_id and each.running for each in parse_pod(pod).containers):
         return
-    kubelet = api.get(f"/api/v1/nodes/{workload.node_name}/proxy/configz")["kubeletconfig"]
-    runtime, spec = Runtime(kubelet.get("containerRuntimeEndpoint", "")), pod["spec"]
+    runtime, spec = Runtime(_runtime_endpoint(api, workload.node_name)), pod["spec"]
     container = next(b.holder for b in container_blocks(spec) if b.name == failing.container.name)
 
     grace_s = _grace_s(spec, container[failing.type])
@@ -84,6 +91,21 @@ def _stop(api: Api, workload: Workload, failing: FailingProbe) -> None:
     must_fail = restart_policy(spec, container) == "OnFailure"
     left_s = max(_LEAST_GRACE_S, math.ceil(until_s - time.monotonic()))
     runtime.stop_container(container_id, 0 if must_fail else left_s)
+
+
+def _runtime_endpoint(api: Api, node_name: str) -> str:
+    """The kubelet shows its config only with its debugging handlers on."""
+    node = f"/api/v1/nodes/{node_name}"
+    with suppress(ApiError, KeyError):
+        return str(api.get(f"{node}/proxy/configz")["kubeletconfig"]["containerRuntimeEndpoint"])
+    # Another runtime would report success for a container that it does not know.
+    runtime = api.get(node)["status"]["nodeInfo"]["containerRuntimeVersion"].partition(":")[0]
+    for path in _USUAL_SOCKETS.get(runtime, ()):
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(_CONNECT_S)
+            if link.connect_ex(path) == 0:  # the file outlives a runtime that is no longer used
+                return path
+    raise OSError(f"the kubelet does not show its config, and {runtime} is at no usual socket")
 
 
 def _grace_s(spec: Json, probe: Json) -> int:

@@ -34,12 +34,14 @@ class Runtime:
             http, body, ended = H2Connection(H2Configuration(client_side=False)), b"", False
             http.initiate_connection()
             with link:
-                while not ended:
-                    for event in http.receive_data(link.recv(65536)):
+                while not ended and (data := link.recv(65536)):
+                    for event in http.receive_data(data):
                         if isinstance(event, RequestReceived):
                             method = dict(event.headers)[b":path"].decode().rpartition("/")[2]
                         body += event.data if isinstance(event, DataReceived) else b""
                         ended |= isinstance(event, StreamEnded)
+                if not ended:  # it was only asked whether it is there
+                    continue
                 trailers = [("grpc-status", self.status), ("grpc-message", "it%20is%20busy")]
                 http.send_headers(1, [(":status", "200"), *trailers], end_stream=True)
                 link.sendall(http.data_to_send())
@@ -99,3 +101,23 @@ def test_a_hook_that_fails_holds_nothing_back_and_a_stop_that_fails_shows(server
     command = b"\x12\x02sh\x12\xa0\x9c\x01" + b"x" * 20_000
     assert runtime.calls[0] == ("ExecSync", HUNG_ID + command + b"\x18\x1e")
     assert runtime.calls[1][0] == "StopContainer"
+
+
+@pytest.mark.parametrize("in_use", ["containerd", "cri-o"])
+def test_without_configz_the_runtime_is_found_at_its_usual_socket(
+    server, api, runtime, monkeypatch, tmp_path, in_use
+):
+    kubelet = server.objects.pop("/api/v1/nodes/box/proxy/configz")["kubeletconfig"]
+    live, stale = kubelet["containerRuntimeEndpoint"].removeprefix("unix://"), tmp_path / "stale"
+    stale.touch()
+    monkeypatch.setattr(
+        "k3sprio.probes.stopping._USUAL_SOCKETS", {"containerd": (str(stale), live)}
+    )
+    status = {"nodeInfo": {"containerRuntimeVersion": f"{in_use}://2.1.4"}}
+    server.objects["/api/v1/nodes/box"] = {"metadata": {"name": "box"}, "status": status}
+    stopper = stop(server, api)
+    if in_use == "containerd":
+        assert wait_for(lambda: runtime.calls) == [("StopContainer", HUNG_ID + b"\x10\x1e")]
+    else:
+        assert "cri-o is at no usual socket" in wait_for(lambda: stopper.trouble)
+        assert runtime.calls == []
