@@ -169,6 +169,8 @@ install_in_passing() {
 
 install_for_good() {
     [ "$(id -u)" = 0 ] || die "Installing needs root: sudo $0. To try k3sprio without: $0 --demo"
+    [ ! -e /etc/NIXOS ] || die "On NixOS, units come from the system's configuration," \
+        "for which k3sprio has no module. Nothing was changed."
     require_writable "$home" "${program%/*}" /usr/local/lib /etc/systemd/system /var/lib/k3sprio
     in_opt=yes
     prepare "$home"

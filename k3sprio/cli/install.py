@@ -86,6 +86,7 @@ def install(
     from k3sprio.setup.install.plan import Request, plan_install
     from k3sprio.setup.install.steps import alone
     from k3sprio.setup.machine import Machine
+    from k3sprio.setup.swap.sizing import describe
     from k3sprio.setup.system.distribution import sudo_finds
 
     request = Request(
@@ -102,7 +103,8 @@ def install(
     machine, dialog = Machine.at(root), _Dialog(as_json=as_json, dry_run=dry_run, yes=yes)
     with nullcontext() if dry_run else alone(machine):
         plan = plan_install(machine, request)
-        chosen, swap = plan.installation, plan.swap_summary
+        chosen = plan.installation
+        swap = describe(chosen.swap) or "k3sprio adds none"
         dialog.heading = f"For {chosen.unit}, version {chosen.k3s_version}. Swap: {swap}."
         dialog.show(plan.steps.changes, plan.steps.described, plan.warnings)
         if plan.changes_anything and dialog.agrees():

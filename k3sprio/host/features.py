@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from k3sprio.host.cgroup.tree import ROOT, Cgroup
+from k3sprio.host.cgroup.tree import ROOT, Cgroup, kubepods
 from k3sprio.host.procfs import Procfs
 from k3sprio.host.syscalls import can_copy_sockets
 from k3sprio.model.errors import K3sprioError
@@ -69,13 +69,29 @@ def require_cgroup_v2(root: Cgroup = ROOT) -> None:
     if controllers is None:
         raise K3sprioError(
             "This node uses cgroup v1, and k3sprio needs v2. "
-            "Add systemd.unified_cgroup_hierarchy=1 to the kernel's command line, and reboot."
+            "Boot with systemd.unified_cgroup_hierarchy=1. `k3sprio doctor` names the file to edit."
         )
     if "memory" not in controllers.split():
         raise K3sprioError(
             "The kernel's memory controller is off. Add cgroup_enable=memory cgroup_memory=1 to "
             "the kernel's command line, and reboot. `k3sprio doctor` names the file to edit."
         )
+
+
+def zswap_is_on(root: Cgroup = ROOT) -> bool:
+    return root.parent.parent.read("module/zswap/parameters/enabled") == "Y"
+
+
+def cgroup_without_writeback(root: Cgroup = ROOT) -> str:
+    """A cgroup above the pods that, while zswap is on, keeps all their pages from swap devices."""
+    above = [root, *kubepods(root)]
+    above += [each for top in kubepods(root) for each in top.children() if _is_qos_class(each)]
+    banning = (group for group in above if group.read("memory.zswap.writeback") == "0")
+    return next((group.path.removeprefix(root.path) or "/" for group in banning), "")
+
+
+def _is_qos_class(group: Cgroup) -> bool:
+    return group.name.removesuffix(".slice").endswith(("burstable", "besteffort"))
 
 
 def probe_features(root: Cgroup = ROOT, proc: str = "/proc") -> Features:

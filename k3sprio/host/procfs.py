@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from k3sprio.host.cgroup.tree import number_after, read_file
 from k3sprio.model.quantities import KIB
@@ -30,6 +31,14 @@ class SwapArea:
         return bool(re.fullmatch(r"(/dev)?/zram\d+( \(deleted\))?", str(self.path)))
 
 
+class Mount(NamedTuple):
+    point: Path
+    filesystem: str
+    source: str
+    number: str = ""  # MAJOR:MINOR
+    options: tuple[str, ...] = ()  # the mount's and the filesystem's
+
+
 @dataclass(frozen=True, slots=True)
 class Procfs:
     """A file that is missing or unreadable is ordinary: kernels differ, and processes exit."""
@@ -47,13 +56,14 @@ class Procfs:
 
     def available_bytes(self) -> int:
         """The memory that work could have without swapping."""
-        return (self.memory_bytes("MemAvailable") or 0) + self.zfs_cache_bytes()
+        return (self.memory_bytes("MemAvailable") or 0) + self.zfs_cache_bytes()[1]
 
-    def zfs_cache_bytes(self) -> int:
-        """What the ARC gives back on demand. It is no page cache, so MemAvailable leaves it out."""
+    def zfs_cache_bytes(self) -> tuple[int, int]:
+        """What the ARC keeps, and what it gives back on demand. MemAvailable leaves both out."""
         rows = table_rows(self.read("spl/kstat/zfs/arcstats"))
         stats = {row[0]: int(row[2]) for row in rows if row[0] in ("size", "c_min")}
-        return max(0, stats.get("size", 0) - stats.get("c_min", 0))
+        size_bytes, least_bytes = stats.get("size", 0), stats.get("c_min", 0)
+        return min(size_bytes, least_bytes), max(0, size_bytes - least_bytes)
 
     def vmstat(self, *counters: str) -> list[int]:
         text = self.read("vmstat")
@@ -84,11 +94,11 @@ class Procfs:
             if row[2].isdigit()
         ]
 
-    def mounts(self) -> Iterator[tuple[Path, str, str, str]]:
-        """The mount point, filesystem, source and MAJOR:MINOR of each."""
+    def mounts(self) -> Iterator[Mount]:
         for row in table_rows(self.read("self/mountinfo")):
-            filesystem, source = row[row.index("-") + 1 :][:2]
-            yield Path(row[4]), filesystem, source, row[2]
+            filesystem, source, *more_options = row[row.index("-") + 1 :]
+            options = tuple(",".join([row[5], *more_options]).split(","))
+            yield Mount(Path(row[4]), filesystem, source, row[2], options)
 
 
 def pressure_field(text: str, line: str, field: str) -> float:

@@ -1,6 +1,7 @@
 """What setup asks the API server."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import quote
 
 from k3sprio.kube.client import Api, ApiError
@@ -19,15 +20,17 @@ _POD_SOURCES = (
 )
 
 
-def node_names(api: Api) -> list[str]:
-    return [node["metadata"]["name"] for node in api.items("/api/v1/nodes")]
+def reached(api: Api) -> Api:
+    """Raises unless the server answers."""
+    list(api.items("/api/v1/nodes"))
+    return api
 
 
-def members(api: Api, given: str = "") -> Membership:
+def members(api: Api, given: str) -> Membership:
     return membership([parse_node(node) for node in api.items("/api/v1/nodes")], given or None)
 
 
-def this_node(api: Api, given: str = "") -> str:
+def this_node(api: Api, given: str) -> str:
     if node := members(api, given).ours:
         return node.name
     if node_name := find_node([], given or None):  # named, though it has not registered yet
@@ -45,13 +48,12 @@ def last_heartbeat(api: Api, node: str) -> str:
     return str(api.get(f"{leases}/{quote(node)}", timeout_s=_TIMEOUT_S)["spec"].get("renewTime"))
 
 
-def live_kubelet_config(api: Api, node: str) -> Json | None:
+def live_kubelet_config(api: Api, given: str) -> Json | None:
     """None where the kubelet is down, or has its debugging handlers turned off."""
-    try:
-        answer = api.get(f"/api/v1/nodes/{quote(node)}/proxy/configz", timeout_s=_TIMEOUT_S)
-    except ApiError:
-        return None
-    return answer.get("kubeletconfig")
+    with suppress(K3sprioError):
+        path = f"/api/v1/nodes/{quote(this_node(api, given))}/proxy/configz"
+        return api.get(path, timeout_s=_TIMEOUT_S).get("kubeletconfig")
+    return None
 
 
 def unfinished_pods(api: Api) -> Iterator[Json]:

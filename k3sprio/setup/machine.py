@@ -1,11 +1,13 @@
 """The gateway to the node's files and commands, so that a directory can stand in for the node."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,7 +16,7 @@ from k3sprio.files.text import decode, read_text
 from k3sprio.host.cgroup.release import release_restraints
 from k3sprio.host.cgroup.tree import ROOT, Cgroup
 from k3sprio.host.commands import run_command
-from k3sprio.host.procfs import PAGE_BYTES, Procfs
+from k3sprio.host.procfs import Procfs
 from k3sprio.host.systemd import Systemctl
 from k3sprio.kube.client import Api
 from k3sprio.model.errors import Fault, InputError, K3sprioError
@@ -24,7 +26,7 @@ MAX_FILE_BYTES = 256 * KIB
 TOP = Path("/")
 CGROUPS = Path(ROOT.path)
 _MAX_LINKS = 40
-_KERNEL_FOLDERS = ("proc", "sys")
+_KERNEL_FOLDERS = ("proc", "run", "sys")
 _NOWHERE = f"{os.devnull}/nothing"
 
 
@@ -114,6 +116,17 @@ class Machine:
         return Cgroup(str(self.locate(CGROUPS)))
 
     @property
+    def container(self) -> str:
+        """The kind of container that the node is, such as lxc. Empty if it has its own kernel."""
+        variable = re.search(r"(?:^|\0)container=([\w-]+)", self.peek("/proc/1/environ") or "")
+        if named := self.peek("/run/systemd/container") or (variable and variable[1]):
+            return named
+        mounts = {str(mount.point): mount.filesystem for mount in self.procfs.mounts()}
+        if mounts and self.exists("/.dockerenv"):  # an image that Docker built has the file too
+            return "docker"
+        return "lxc" if "fuse.lxcfs" in map(mounts.get, ("/proc/swaps", "/proc/meminfo")) else ""
+
+    @property
     def procfs(self) -> Procfs:
         return Procfs(read_file=self.peek)
 
@@ -133,36 +146,25 @@ class Machine:
 
     def disk_space(self, path: Path) -> tuple[int, int]:
         """The total and the free bytes where this path is, or would be."""
-        usage = psutil.disk_usage(str(self._nearest(path)))
+        usage = psutil.disk_usage(str(self.nearest(path)))
         return usage.total, usage.free
 
     def is_read_only(self, path: Path) -> bool:
         """Of the filesystem where this path is, or would be."""
-        return bool(os.statvfs(self._nearest(path)).f_flag & os.ST_RDONLY)
+        return bool(os.statvfs(self.nearest(path)).f_flag & os.ST_RDONLY)
 
-    def _nearest(self, path: Path) -> Path:
+    def nearest(self, path: Path) -> Path:
+        """Where this process finds the path, or else the last part of it that exists."""
         path = self.resolve(path)
         return self.locate(next(step for step in (path, *path.parents) if self.exists(step)))
-
-    @property
-    def page_bytes(self) -> int:
-        return PAGE_BYTES
 
     @property
     def privileged(self) -> bool:
         return os.geteuid() == 0
 
-    def run(
-        self,
-        *command: str,
-        timeout_s: float = 60,
-        environment: Mapping[str, str] | None = None,
-        progress: bool = False,
-    ) -> str:
+    def run(self, *command: str, **options: Any) -> str:
         assert self.live
-        return run_command(
-            *command, timeout_s=timeout_s, environment=environment, progress=progress
-        )
+        return run_command(*command, **options)
 
     def succeeds(self, *command: str) -> bool:
         try:

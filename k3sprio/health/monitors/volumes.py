@@ -62,7 +62,7 @@ class Volumes:
     def _survey(self, root: Path) -> dict[str, bool]:
         devices = {_disk_in(each.name) or each.name: each for each in root.glob("sys/block/*")}
         mounts = defaultdict(list)
-        for point, _, source, number in Procfs(str(root / "proc")).mounts():
+        for point, _, source, number, _ in Procfs(str(root / "proc")).mounts():
             by_number = root / "sys/dev/block" / number  # btrfs has none
             name = (by_number if by_number.exists() else root / source.lstrip("/")).resolve().name
             mounts[_disk_in(name) or name].append(str(point))

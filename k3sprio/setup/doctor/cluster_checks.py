@@ -41,7 +41,7 @@ def check_service(status: Status) -> Iterator[Finding]:
         yield warning("service", notice, "See: journalctl -u k3sprio")
 
 
-def check_nodes(api: Api, node_name: str = "") -> Iterator[Finding]:
+def check_nodes(api: Api, node_name: str) -> Iterator[Finding]:
     members = cluster.members(api, node_name)
     if members.left_behind:
         yield warning(
@@ -60,7 +60,7 @@ def check_nodes(api: Api, node_name: str = "") -> Iterator[Finding]:
         )
 
 
-def check_webhook(api: Api, node_name: str = "") -> Iterator[Finding]:
+def check_webhook(api: Api, node_name: str) -> Iterator[Finding]:
     yield from check_nodes(api, node_name)
     if cluster.members(api, node_name).peers:
         return

@@ -28,8 +28,8 @@ def passed(name: str, message: str, details: tuple[str, ...] = ()) -> Finding:
     return Finding(name, Level.PASS, message, details=details)
 
 
-def warning(name: str, message: str, fix: str, details: tuple[str, ...] = ()) -> Finding:
-    return Finding(name, Level.WARN, message, fix, details)
+def warning(name: str, message: str, fix: str) -> Finding:
+    return Finding(name, Level.WARN, message, fix)
 
 
 def failure(name: str, message: str, fix: str) -> Finding:

@@ -63,21 +63,19 @@ def _record_ahead(machine: Machine, plan: InstallPlan) -> Record:
     )
     before = {change.path: change.before for change in plan.steps.changes}
     written = {c.path: c.before for c in plan.steps.changes if c.after}
-    folders = {*old.made_folders, *missing_folders(machine, [RECORD_FILE, *written])}
+    swap_file = plan.installation.swap.file  # whose own folder comes and goes with it
+    paths = [RECORD_FILE, *written, *([swap_file.parent] if swap_file else [])]
+    folders = {*old.made_folders, *missing_folders(machine, paths)}
     has_group = f"\n{names.GROUP}:" in f"\n{machine.peek('/etc/group')}"
+    # What was noted first is what the node had, and stays first.
+    files = fallback.files | before | fallback.files
     return Record(
         installation=plan.installation,
-        originals=old.originals | {k: v for k, v in written.items() if k not in old.originals},
+        originals=old.originals | written | old.originals,
         made_folders=tuple(sorted(folders)),
         made_group=old.made_group or not has_group,
         restart_owed=plan.restart_owed or bool(plan.steps.restart),
-        unfinished=fallback.model_copy(
-            update={
-                "files": fallback.files
-                | {k: v for k, v in before.items() if k not in fallback.files},
-                "swaps": tuple(old.swaps),
-            }
-        ),
+        unfinished=fallback.model_copy(update={"files": files, "swaps": tuple(old.swaps)}),
     )
 
 

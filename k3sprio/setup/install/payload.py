@@ -12,7 +12,7 @@ from k3sprio.setup.install.record import NO_LAYOUT, Entries, Entry, Installation
 from k3sprio.setup.k3s.service import KubeletService, k3s_drop_in
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import storage
-from k3sprio.setup.swap.sizing import KEPT_FREE_PERCENT
+from k3sprio.setup.swap.sizing import ASSUMED_MEMORY_BYTES, kept_free_percent
 from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR_UNITS, quote
 
 PROGRAM = Path("/usr/local/bin/k3sprio")
@@ -52,19 +52,19 @@ def unit_dir(machine: Machine) -> Path:
 
 
 def build_payload(
+    machine: Machine,
     kubelet: KubeletService,
     installation: Installation,
-    memory_bytes: int,
     program: Path | None,
-    units: Path = OUR_UNITS,
-    free_percent: int = KEPT_FREE_PERCENT,
+    image_gc_percent: int | None,
 ) -> Entries:
     """In an order that leaves a node that boots, wherever a power cut falls."""
+    units = unit_dir(machine)
     files: Entries = {PROGRAM: Entry(link=str(program))} if program else {}
     files |= _kubelet_files(kubelet, installation.swap_behavior)
-    files |= _protection(kubelet, memory_bytes)
+    files |= _protection(kubelet, storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES)
     if installation.swap != NO_LAYOUT:
-        files |= _swap_files(installation.swap, units, free_percent)
+        files |= _swap_files(installation.swap, units, kept_free_percent(image_gc_percent))
     files[Path("/etc/sysusers.d/k3sprio.conf")] = _copy("k3sprio.sysusers")
     variables = {"KUBECONFIG": str(installation.kubeconfig)}
     variables |= {"K3SPRIO_NODE_NAME": kubelet.node_name} if kubelet.node_name else {}
@@ -76,8 +76,8 @@ def build_payload(
     return files | _enabled_unit(names.UNIT, units)
 
 
-def _text(*lines: str, mode: int = 0o644) -> Entry:
-    return Entry(content="\n".join((_HEADER, *lines, "")).encode(), mode=mode)
+def _text(*lines: str) -> Entry:
+    return Entry(content="\n".join((_HEADER, *lines, "")).encode())
 
 
 def _copy(name: str, mode: int = 0o644) -> Entry:
@@ -125,10 +125,10 @@ def _protection(kubelet: KubeletService, memory_bytes: int) -> Entries:
         f"MemoryLow={low_mib}M",
     ]
     if not kubelet.k3s and _lacks_kubelet_dir(kubelet):
-        command = f"{kubelet.unit.command_text} --config-dir={OWN_KUBELET_DIR}"
+        command = f"{kubelet.exec_start} --config-dir={OWN_KUBELET_DIR}"
         lines += ["ExecStart=", f"ExecStart={command}"]
     return {
-        ADMIN_UNITS / f"{kubelet.unit.name}.d" / DROP_IN: _text(*lines),
+        ADMIN_UNITS / f"{kubelet.unit}.d" / DROP_IN: _text(*lines),
         # It sorts early, so that a figure of the user's own wins.
         ADMIN_UNITS / "system.slice.d/10-k3sprio.conf": _text(
             "[Slice]",

@@ -1,7 +1,6 @@
 """Recognising k3sprio's files by their paths and content, where no install record names them."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,14 +19,15 @@ from k3sprio.setup.install.record import (
 )
 from k3sprio.setup.k3s.config import DEFAULT_FILE
 from k3sprio.setup.k3s.kubelet import COPIED_DIR, NO_SWAP
-from k3sprio.setup.k3s.service import KubeletService, find_kubelet, k3s_drop_in
+from k3sprio.setup.k3s.service import find_kubelet
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR_UNITS, read_unit
+from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR_UNITS, Units
 
 ENVIRONMENTS = Path("/opt/k3sprio")  # made by install.sh
 _UNIT_DIRS = (OUR_UNITS, ATTACHED_UNITS)
 _UNITS = (names.UNIT, SWAP_UNIT)
-_OWN_DROP_IN_DIRS = {folder / f"{unit}.d" for folder in _UNIT_DIRS for unit in _UNITS}
+_OWN_DROP_IN_DIRS = [folder / f"{unit}.d" for folder in _UNIT_DIRS for unit in _UNITS]
+_SUFFIXES = ("", ".conf", ".service", ".yaml")
 _SWAP_FILE = "k3sprio-swap/swapfile"
 _STOCK_KUBELET_DIR = Path("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d")
 _WITH_MANAGED_DIR = "v1.32"
@@ -46,7 +46,7 @@ def complete_record(machine: Machine, record: Record | None) -> Record | None:
 
     An install that followed the loss of a record took the earlier one's files for the user's.
     """
-    own = [path for path in _places(machine) if _is_ours(machine, path, _entry(machine, path))]
+    own = [path for path in _named_for_us(machine) if _is_ours(machine, path, _read(machine, path))]
     swap = _swap_layout(machine)
     if not record and not own and swap == NO_LAYOUT:
         return None
@@ -59,67 +59,54 @@ def complete_record(machine: Machine, record: Record | None) -> Record | None:
         return record
     folders = {folder for path in own for folder in path.parents if _is_made_for_us(folder)}
     folders |= set(filter(machine.exists, _OWN_DROP_IN_DIRS))  # an upgrade may have emptied one
-    return known.model_copy(
-        update={
-            "installation": known.installation.model_copy(
-                update={} if known.swaps else {"swap": swap}
-            ),
-            "originals": originals,
-            "made_folders": tuple(sorted({*known.made_folders, *folders, names.STATE_DIR})),
-            "made_group": known.made_group or _group_members(machine) == "",
-        }
+    installation = known.installation.model_copy(update={} if known.swaps else {"swap": swap})
+    return Record(
+        installation=installation,
+        originals=originals,
+        made_folders=tuple(sorted({*known.made_folders, *folders, names.STATE_DIR})),
+        made_group=known.made_group or _group_members(machine) == "",
+        restart_owed=known.restart_owed,
+        unfinished=known.unfinished,
     )
 
 
 def unrecognised(machine: Machine, record: Record | None) -> list[str]:
     """What bears k3sprio's name and stays, because it may be the user's."""
-    folders = {path.parent for path in _places(machine)} | {ADMIN_UNITS, SWAP_SCRIPT.parent}
-    folders |= {ADMIN_UNITS / f"{unit}.d" for unit in _UNITS} | _OWN_DROP_IN_DIRS
-    found = {path for folder in folders for path in machine.children(folder)} - folders
-    found -= set(record.originals) if record else {PROGRAM}  # which pip may have put there
-    left = sorted(str(path) for path in found if "k3sprio" in str(path))
+    ours = record.originals if record else [PROGRAM]  # which pip may have put there
+    left = sorted(str(path) for path in _named_for_us(machine) if path not in ours)
     if record and not record.made_group and (members := _group_members(machine)):
         left.append(f"the group {names.GROUP} ({members})")
     return left
 
 
-def _places(machine: Machine) -> Iterator[Path]:
-    """Wherever an install may have written, in the order that it writes."""
-    yield PROGRAM
-    kubelet_dirs = [OWN_KUBELET_DIR, _STOCK_KUBELET_DIR]
-    k3s_drop_ins = [Path(f"{DEFAULT_FILE}.d/zz-k3sprio.yaml")]
-    drop_ins = [
-        folder / DROP_IN
-        for folder in machine.children(ADMIN_UNITS)
-        if folder.name.endswith(".service.d") and machine.exists(folder / DROP_IN)
-    ]
-    for kubelet in _kubelets(machine, [path.parent.stem for path in drop_ins] or [""]):
-        kubelet_dirs += filter(None, (kubelet.managed_dir, kubelet.path_flag("config-dir")))
-        k3s_drop_ins += [k3s_drop_in(kubelet.k3s)] if kubelet.k3s else []
-    for folder in kubelet_dirs:
-        yield from (folder / DROP_IN, folder / COPIED_DIR / DROP_IN)
-    yield from (*k3s_drop_ins, *drop_ins, ADMIN_UNITS / "system.slice.d/10-k3sprio.conf")
-    yield from (SWAP_SCRIPT, Path("/etc/sysusers.d/k3sprio.conf"))
-    for unit in reversed(_UNITS):
-        for folder in _UNIT_DIRS:
-            yield from (*machine.children(folder / f"{unit}.d"), folder / unit)
-        yield ADMIN_UNITS / "multi-user.target.wants" / unit
-
-
-def _kubelets(machine: Machine, units: list[str]) -> Iterator[KubeletService]:
-    for unit in units:
+def _named_for_us(machine: Machine) -> list[Path]:
+    """In the folders where an install writes, and in the order that it does."""
+    kubelet_dirs, k3s_dirs = [OWN_KUBELET_DIR, _STOCK_KUBELET_DIR], [Path(f"{DEFAULT_FILE}.d")]
+    drop_in_dirs = [d for d in machine.children(ADMIN_UNITS) if d.suffix in (".d", ".wants")]
+    for unit in [d.stem for d in drop_in_dirs if machine.exists(d / DROP_IN)] or [""]:
         with suppress(K3sprioError):  # k3s may be gone, or its config broken
-            yield find_kubelet(machine, unit, _WITH_MANAGED_DIR)
+            kubelet = find_kubelet(machine, unit, _WITH_MANAGED_DIR)
+            kubelet_dirs += filter(None, (kubelet.managed_dir, kubelet.path_flag("config-dir")))
+            k3s_dirs += [kubelet.k3s.drop_in_dir] if kubelet.k3s else []
+    folders = (
+        *(each for folder in kubelet_dirs for each in (folder, folder / COPIED_DIR)),
+        *(*k3s_dirs, SWAP_SCRIPT.parent, Path("/etc/sysusers.d")),
+        *(*_OWN_DROP_IN_DIRS, *_UNIT_DIRS, ADMIN_UNITS, *drop_in_dirs),
+    )
+    paths = [PROGRAM] if _read(machine, PROGRAM) else []
+    paths += [path for folder in folders for path in machine.children(folder)]
+    return [path for path in dict.fromkeys(paths) if "k3sprio" in str(path) and path not in folders]
 
 
-def _entry(machine: Machine, path: Path) -> Entry | None:
+def _read(machine: Machine, path: Path) -> Entry | None:
     with suppress(InputError):  # not a file, so not ours
         return read_entry(machine, path)
     return None
 
 
 def _is_ours(machine: Machine, path: Path, entry: Entry | None) -> bool:
-    if entry is None:
+    # The user's backups and edited copies have the marks too.
+    if entry is None or path.parent == ADMIN_UNITS or path.suffix not in _SUFFIXES:
         return False
     if entry.link is None:
         return any(line.startswith(_MARKS) for line in entry.content.splitlines())
@@ -136,7 +123,7 @@ def _is_made_for_us(folder: Path) -> bool:
 
 def _environment(machine: Machine, unit: str) -> dict[str, str]:
     with suppress(K3sprioError):
-        return read_unit(machine, unit).environment
+        return Units(machine).environment(unit)
     return {}
 
 

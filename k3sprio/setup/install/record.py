@@ -65,8 +65,6 @@ class Installation(_Stored):
     swap_choice: SwapChoice
     swap: SwapLayout
     files: tuple[Path, ...] = ()
-    # Files of ours that k3s may have copied since, which go when the original goes.
-    copies: tuple[Path, ...] = ()
 
 
 class Fallback(_Stored):

@@ -33,6 +33,7 @@ class Steps:
 
     old_swaps: list[SwapLayout] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    relabel: tuple[Path, ...] = ()  # for SELinux
     make_group: bool = False
     reload: bool = False
     new_swap: SwapLayout = NO_LAYOUT
@@ -40,7 +41,6 @@ class Steps:
     swap_behavior: str | None = None  # what the kubelet must then show
     # Last, because it lowers the requests of running pods, which no rollback can undo.
     start_service: bool = False
-    relabel: tuple[Path, ...] = ()  # for SELinux, as soon as the files are written
 
     @property
     def described(self) -> list[str]:
@@ -59,9 +59,12 @@ class Steps:
             write = partial(write_entry, path=change.path, entry=change.after)
             yield f"{change.verb} {change.path}", write
         if self.relabel:
-            yield "restore the files' SELinux labels", partial(_relabel, paths=self.relabel)
+            # A new file takes its folder's label, which systemd may not be allowed to use.
+            command = ("restorecon", "-i", *map(str, self.relabel))
+            yield "restore the files' SELinux labels", lambda machine: machine.succeeds(*command)
         if self.make_group:
-            yield f"add the group {names.GROUP}", _add_group
+            add = ("groupadd", "--system", names.GROUP)
+            yield f"add the group {names.GROUP}", lambda machine: machine.run(*add, timeout_s=180)
         if self.reload:
             yield "reload systemd", _reload_systemd
         if (layout := self.new_swap) != NO_LAYOUT:
@@ -87,29 +90,8 @@ def _reload_systemd(machine: Machine) -> None:
     machine.succeeds("systemd-run", "--quiet", "--wait", "--collect", "true")
 
 
-def _add_group(machine: Machine) -> None:
-    machine.run("groupadd", "--system", names.GROUP, timeout_s=180)
-
-
-def _relabel(machine: Machine, paths: tuple[Path, ...]) -> None:
-    """A new file takes its folder's label, which may be one that systemd is not allowed to use."""
-    machine.succeeds("restorecon", "-i", *map(str, paths))
-
-
 def affects_systemd(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in SEARCH_PATH)
-
-
-def affects_kubelet(change: Change) -> bool:
-    if not affects_systemd(change.path):
-        return change.path.name == DROP_IN or change.path.suffix == ".yaml"
-    before, after = (
-        [line for line in entry.content.splitlines() if line.startswith(b"ExecStart=")]
-        if entry and change.path.name == DROP_IN
-        else []
-        for entry in (change.before, change.after)
-    )
-    return before != after
 
 
 def needs_restart(
@@ -123,15 +105,11 @@ def needs_restart(
     """Whether the running kubelet's swap settings differ from those that the changes leave.
 
     If the kubelet cannot be asked, or k3s's config cannot be read (no `kubelet`), they are taken to
-    differ if the kubelet's files change, or if an earlier run left a restart `owed`.
+    differ if the kubelet's drop-in changes, or if an earlier run left a restart `owed`.
     """
-    running = None
-    with suppress(K3sprioError):
-        if kubelet:
-            node = cluster.this_node(target.api, target.node_name)
-            running = cluster.live_kubelet_config(target.api, node)
+    running = cluster.live_kubelet_config(target.api, target.node_name)
     if kubelet is None or running is None:
-        return owed or any(map(affects_kubelet, changes))
+        return owed or any(c.path.name == DROP_IN and not affects_systemd(c.path) for c in changes)
     return SwapSettings.of(running) != settings_after(machine, kubelet, changes)[1].swap
 
 
@@ -141,7 +119,7 @@ def settings_after(
     """The service and its settings, as they would be read after the changes."""
     texts = {c.path: c.after.content.decode(errors="replace") if c.after else None for c in changes}
     after = replace(machine, imagined=texts)
-    kubelet = find_kubelet(after, kubelet.unit.name, kubelet.version)
+    kubelet = find_kubelet(after, kubelet.unit, kubelet.version)
     return kubelet, read_kubelet_settings(after, kubelet)
 
 

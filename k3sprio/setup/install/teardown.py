@@ -35,7 +35,7 @@ def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
 
 def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
     try:
-        cluster.node_names(api)  # says nothing to a server that is not there
+        cluster.reached(api)  # says nothing to a server that is not there
         say("remove the webhook, admit queued pods, and remove PriorityClasses that are not in use")
         unregister(api)
         lift_gates(api, force=True)

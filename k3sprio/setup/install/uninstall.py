@@ -17,7 +17,7 @@ from k3sprio.setup.install.entries import find_changes, remove_empty_folders, sa
 from k3sprio.setup.install.payload import PROGRAM
 from k3sprio.setup.install.plan import locate_kubelet, require_root
 from k3sprio.setup.install.recognition import ENVIRONMENTS, complete_record, unrecognised
-from k3sprio.setup.install.record import RECORD_FILE, Entries, Fallback, Record, load_record
+from k3sprio.setup.install.record import RECORD_FILE, Fallback, Record, load_record
 from k3sprio.setup.install.steps import (
     Say,
     Steps,
@@ -36,16 +36,16 @@ WITHDRAWAL = f"stop {names.UNIT}, resume all batch work, remove the webhook and 
 _CERTIFICATES = "*.pem"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class UninstallPlan:
     record: Record | None
     steps: Steps = field(default_factory=Steps)
     last_steps: Steps = field(default_factory=Steps)  # the command stays until it is not needed
     deletions: list[Path] = field(default_factory=list)
     lowered_pods: list[str] = field(default_factory=list)
+    raised_probe_pods: list[str] = field(default_factory=list)
     kept_classes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    raised_probe_pods: list[str] = field(default_factory=list)
     unrecognised: list[str] = field(default_factory=list)  # reported only where the record is gone
 
     @property
@@ -61,48 +61,38 @@ def plan_uninstall(
     stored = load_record(machine)
     record = complete_record(machine, stored)
     plan = UninstallPlan(record, deletions=_deletions(machine, record, purge=purge))
-    if not stored:
-        plan = _without_record(plan, unrecognised(machine, record))
+    if record and not stored:
+        plan.warnings.append(
+            f"{RECORD_FILE} is gone, so k3sprio's files were found by their paths and content. "
+            "A file of yours that the install replaced cannot be put back."
+        )
+    plan.unrecognised = [] if stored else unrecognised(machine, record)
+    if left := ", ".join(plan.unrecognised):
+        plan.warnings.append(f"These may be yours, so they stay. If not, remove them: {left}")
     if not record:
         return plan
-    wanted: Entries = dict.fromkeys(record.installation.copies)
-    wanted |= dict(reversed(record.originals.items()))
-    changes = find_changes(machine, wanted)
-    plan = replace(
-        plan,
-        steps=Steps(changes=[change for change in changes if change.path != PROGRAM]),
-        last_steps=Steps(changes=[change for change in changes if change.path == PROGRAM]),
-    )
+    changes = find_changes(machine, dict(reversed(record.originals.items())))
+    plan.steps = Steps(changes=[change for change in changes if change.path != PROGRAM])
+    plan.last_steps = Steps(changes=[change for change in changes if change.path == PROGRAM])
     if not machine.live:
         return plan
     api = machine.api(record.installation.kubeconfig)
     unit, kubelet, hindrance = _unit_to_restart(machine, record)
-    plan, obstacles = _check_workloads(machine, api, plan, record, k3s_is_there=bool(unit))
+    obstacles = _check_workloads(machine, api, plan, record, k3s_is_there=bool(unit))
     if obstacles and not force:
         raise K3sprioError("\n".join([*obstacles, "Nothing was changed. To go on anyway: --force"]))
 
     reload = bool(record.unfinished) or any(affects_systemd(change.path) for change in changes)
-    steps = replace(plan.steps, old_swaps=record.swaps, reload=reload)
-    warnings = [*plan.warnings, *obstacles, *reload_warnings(steps, api)]
+    plan.steps = replace(plan.steps, old_swaps=record.swaps, reload=reload)
+    plan.warnings += [*obstacles, *reload_warnings(plan.steps, api)]
     target = Target(unit, api, record.installation.node_name, timeout_s)
     if unit and needs_restart(machine, kubelet, target, changes, owed=bool(record.unfinished)):
         if restart and not hindrance:
-            steps = replace(steps, restart=target)
+            plan.steps = replace(plan.steps, restart=target)
         else:
-            warnings.append(f"{unit} keeps its kubelet settings until it restarts. {hindrance}")
-    return replace(plan, steps=steps, warnings=[text.strip() for text in warnings])
-
-
-def _without_record(plan: UninstallPlan, left: list[str]) -> UninstallPlan:
-    warnings = []
-    if plan.record:
-        warnings.append(
-            f"{RECORD_FILE} is gone, so k3sprio's files were found by their paths and content. "
-            "A file of yours that the install replaced cannot be put back."
-        )
-    if left:
-        warnings.append(f"These may be yours, so they stay. If not, remove them: {', '.join(left)}")
-    return replace(plan, unrecognised=left, warnings=warnings)
+            note = f"{unit} keeps its kubelet settings until it restarts. {hindrance}"
+            plan.warnings.append(note.strip())
+    return plan
 
 
 def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, KubeletService | None, str]:
@@ -114,7 +104,7 @@ def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, KubeletServ
         return record.installation.unit, None, str(error)
     except K3sprioError:
         return "", None, ""
-    unit = kubelet.unit.name
+    unit = kubelet.unit
     if machine.unit_state(unit)["ActiveState"] == "inactive":
         return unit, kubelet, "It is stopped now."
     failures = (str(finding) for finding in findings if finding.level is Level.FAIL)
@@ -123,8 +113,8 @@ def _unit_to_restart(machine: Machine, record: Record) -> tuple[str, KubeletServ
 
 def _check_workloads(
     machine: Machine, api: Api, plan: UninstallPlan, record: Record, *, k3s_is_there: bool
-) -> tuple[UninstallPlan, list[str]]:
-    """What stays behind in the cluster, and what speaks against uninstalling now."""
+) -> list[str]:
+    """What speaks against uninstalling now. What stays behind in the cluster goes in the plan."""
     obstacles = []
     try:
         pods = [parse_pod(pod) for pod in cluster.unfinished_pods(api)]
@@ -135,21 +125,19 @@ def _check_workloads(
             obstacles.append(f"{error}\nQueued pods would stay queued. Start k3s first.")
     if reason := own_swap.why_it_must_stay(machine, record.installation.swap, pods):
         obstacles.append(f"{reason} Wait for some pods to finish, or delete them.")
-    lowered = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
-    raised = [pod.title for pod in pods if pod.raised_probes]
-    warnings = [
-        *plan.warnings,
-        *(f"The PriorityClass {name} stays: {user} uses it." for name, user in classes.items()),
-    ]
-    if lowered:
-        warnings.append(f"These pods keep lowered requests until recreated: {', '.join(lowered)}")
-    if raised:
-        warnings.append(
+    plan.kept_classes = sorted(classes)
+    plan.lowered_pods = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
+    plan.raised_probe_pods = [pod.title for pod in pods if pod.raised_probes]
+    for name, user in classes.items():
+        plan.warnings.append(f"The PriorityClass {name} stays: {user} uses it.")
+    if lowered := ", ".join(plan.lowered_pods):
+        plan.warnings.append(f"These pods keep lowered requests until recreated: {lowered}")
+    if raised := ", ".join(plan.raised_probe_pods):
+        plan.warnings.append(
             "These pods keep a raised failureThreshold until recreated, so their liveness and "
-            f"startup probes will not restart them if they hang: {', '.join(raised)}"
+            f"startup probes will not restart them if they hang: {raised}"
         )
-    left = replace(plan, lowered_pods=lowered, raised_probe_pods=raised, warnings=warnings)
-    return replace(left, kept_classes=sorted(classes)), obstacles
+    return obstacles
 
 
 def _deletions(machine: Machine, record: Record | None, *, purge: bool) -> list[Path]:

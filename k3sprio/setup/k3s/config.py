@@ -1,6 +1,7 @@
 """k3s's settings, merged from its files and its command line as k3s merges them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,11 +11,11 @@ from typing import Any
 from k3sprio.files.documents import Document, parse_documents
 from k3sprio.model.errors import Fault, InputError
 from k3sprio.setup.machine import TOP, Machine
-from k3sprio.setup.system.units import Source, Unit
+from k3sprio.setup.system.shell import Command, Source
 
 DEFAULT_FILE = Path("/etc/rancher/k3s/config.yaml")
 _SHORT_FLAGS = {"c": "config", "d": "data-dir", "o": "write-kubeconfig"}
-_MAX_REPEATED_APPENDS = 20  # each costs one more parse of the file
+_MAX_REPEATED_KEYS = 20  # each costs one more parse of the file
 _FLAG_AS_A_LINE = re.compile(r"^(?:--([a-z][\w-]{0,40})(?:[= ]|$)|([A-Za-z][\w-]{0,40}) *=)", re.M)
 
 
@@ -58,22 +59,31 @@ class K3sConfig:
         values = self.values(name)
         return str(values[-1].data) if values else self.environment.get(variable, "")
 
-    def wiped(self, name: str) -> Iterator[tuple[Key, Key]]:
-        """Each earlier key whose values are thrown away, with the plain key that does it."""
-        same = [key for key in self.keys if key.name == name]
-        for index, key in enumerate(same):
-            wiper = next((later for later in same[index + 1 :] if not later.appends), None)
-            if wiper and key.values:
-                yield key, wiper
+    def is_on(self, name: str, variable: str = "") -> bool:
+        return is_true(self.text(name, variable))
+
+    def wiped(self) -> Iterator[tuple[Key, Key]]:
+        """Each key that loses values, with the later plain key that throws them away."""
+        pending: dict[str, list[Key]] = defaultdict(list)
+        for key in self.keys:
+            kept = [value.data for value in key.values]
+            for earlier in () if key.appends else pending.pop(key.name, ()):
+                if any(value.data not in kept for value in earlier.values):
+                    yield earlier, key
+            pending[key.name].append(key)
 
 
-def read_k3s_config(machine: Machine, unit: Unit) -> K3sConfig:
+def is_true(text: str) -> bool:
+    return text.lower() in ("true", "t", "1")
+
+
+def read_k3s_config(machine: Machine, command: Command) -> K3sConfig:
     flags = tuple(
-        (_SHORT_FLAGS.get(name, name), Value(text, unit.command_source))
-        for name, text in parse_flags(unit.command[1:])
+        (_SHORT_FLAGS.get(name, name), Value(text, command.source))
+        for name, text in parse_flags(command.words[1:])
     )
     given = next((value.data for name, value in flags if name == "config"), DEFAULT_FILE)
-    file = TOP / (unit.environment.get("K3S_CONFIG_FILE") or given)
+    file = TOP / (command.environment.get("K3S_CONFIG_FILE") or given)
     drop_ins = [
         path
         for path in machine.children(f"{file}.d")
@@ -83,12 +93,14 @@ def read_k3s_config(machine: Machine, unit: Unit) -> K3sConfig:
     faults: list[Fault] = []
     for path in (file, *drop_ins):
         try:
-            keys += _keys(_read_drop_in(machine, path, optional=path == file), str(path))
+            if (text := machine.read(path)) is None and path != file:
+                faults.append(Fault(str(path), "is a link to nothing", "Remove it."))
+            keys += _keys(text or "", str(path))
         except InputError as error:
             faults += error.faults
     if faults:
         raise InputError(*faults)
-    return K3sConfig(file, tuple(keys), flags, unit.environment)
+    return K3sConfig(file, tuple(keys), flags, command.environment)
 
 
 def parse_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -104,13 +116,6 @@ def parse_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not equals:
             value, index = (words[index], index + 1) if follows else ("true", index)
         yield name, value
-
-
-def _read_drop_in(machine: Machine, path: Path, *, optional: bool) -> str:
-    text = machine.read(path)
-    if text is None and not optional:
-        raise InputError(Source(str(path)).fault("is a link to nothing", "Remove it."))
-    return text or ""
 
 
 def read_mapping(text: str, file: str) -> Document:
@@ -144,9 +149,9 @@ def _keys(text: str, file: str) -> list[Key]:
     ]:
         raise InputError(*faults)
     documents = [read_mapping(text, file)]
-    # A document keeps only the last of a repeated key, but k3s appends every `key+`.
-    repeats = [line for place, line in documents[0].duplicates if str(place[0]).endswith("+")]
-    for line in repeats[:_MAX_REPEATED_APPENDS]:
+    # A document keeps only the last of a repeated key, so the text above each is read too.
+    repeats = [line for place, line in documents[0].duplicates if len(place) == 1]
+    for line in repeats[:_MAX_REPEATED_KEYS]:
         with suppress(InputError):
             documents.append(read_mapping("\n".join(text.split("\n")[: line - 1]), file))
     keys = {

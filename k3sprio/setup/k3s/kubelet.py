@@ -1,35 +1,47 @@
-"""The kubelet settings that matter to swap: what each comes to, and where it was written."""
+"""The kubelet settings that matter to k3sprio: what each comes to, and where it was written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from k3sprio.files.documents import Document
 from k3sprio.model.errors import Fault, InputError, quoted
-from k3sprio.setup.k3s.config import Value, read_mapping
+from k3sprio.setup.k3s.config import Value, is_true, read_mapping
 from k3sprio.setup.k3s.service import KubeletService
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.system.units import Source
+from k3sprio.setup.system.shell import Source
 
-Field = tuple[str, ...]
-
-FAIL_SWAP_ON: Field = ("failSwapOn",)
-SWAP_BEHAVIOR: Field = ("memorySwap", "swapBehavior")
-HARD_EVICTION: Field = ("evictionHard", "memory.available")
-SOFT_EVICTION: Field = ("evictionSoft", "memory.available")
-SWAP_GATE: Field = ("featureGates", "NodeSwap")
-IMAGE_GC_THRESHOLD: Field = ("imageGCHighThresholdPercent",)
 NO_SWAP, LIMITED_SWAP = "NoSwap", "LimitedSwap"
+
+
+class Field(Enum):
+    """Of a KubeletConfiguration, with its default and its flag."""
+
+    FAIL_SWAP_ON = "failSwapOn", True, "fail-swap-on"
+    SWAP_BEHAVIOR = "memorySwap.swapBehavior", NO_SWAP, None
+    SWAP_GATE = "featureGates.NodeSwap", True, "feature-gates"
+    HARD_EVICTION = "evictionHard.memory.available", "100Mi", "eviction-hard"
+    SOFT_EVICTION = "evictionSoft.memory.available", None, "eviction-soft"
+    CGROUPS_PER_QOS = "cgroupsPerQOS", True, "cgroups-per-qos"
+    CGROUP_ROOT = "cgroupRoot", "/", "cgroup-root"
+    IMAGE_GC = "imageGCHighThresholdPercent", 85, "image-gc-high-threshold"
+
+    def __init__(self, key: str, default: Any, flag: str | None) -> None:
+        self.key, self.path, self.default, self.flag = key, key.split(".", 1), default, flag
+
+    def within(self, config: Any) -> Any:
+        for step in self.path:
+            config = config.get(step) if isinstance(config, dict) else None
+        return config
+
+
+_K3S_VALUES = {Field.FAIL_SWAP_ON: False, Field.HARD_EVICTION: None}
 # k3s copies the user's config= and config-dir= to these, and never deletes the copies.
 COPIED_FILE, COPIED_DIR = "10-cli-config.conf", "20-cli-config-dir"
 
-_DEFAULT = Source("the kubelet's default")
-_K3S_DEFAULT = Source("k3s's default")
-_K3S_FLAGS = Source("k3s's own flags")
 _MAX_FOLDER_DEPTH = 8
-_IMAGE_GC_PERCENT = 85
-_FIELDS = (FAIL_SWAP_ON, SWAP_BEHAVIOR, SWAP_GATE, HARD_EVICTION, SOFT_EVICTION, IMAGE_GC_THRESHOLD)
 _REFUSED = "the kubelet would refuse this file"
 _NESTING = "Write `memorySwap:`, and `swapBehavior:` indented on the next line."
 
@@ -41,7 +53,8 @@ class SwapSettings(NamedTuple):
     @classmethod
     def of(cls, config: Any) -> "SwapSettings":
         """From a KubeletConfiguration."""
-        return cls(bool(dig(config, FAIL_SWAP_ON)), dig(config, SWAP_BEHAVIOR) or NO_SWAP)
+        behavior = Field.SWAP_BEHAVIOR.within(config) or NO_SWAP
+        return cls(bool(Field.FAIL_SWAP_ON.within(config)), behavior)
 
 
 @dataclass(slots=True)
@@ -56,50 +69,45 @@ class KubeletSettings:
 
     @property
     def swap(self) -> SwapSettings:
-        return SwapSettings(bool(self[FAIL_SWAP_ON].data), self[SWAP_BEHAVIOR].data or NO_SWAP)
+        behavior = self[Field.SWAP_BEHAVIOR].data or NO_SWAP
+        return SwapSettings(bool(self[Field.FAIL_SWAP_ON].data), behavior)
 
     @property
     def image_gc_percent(self) -> int:
         """How full the images' disk may get before unused ones are deleted."""
-        text = str(self[IMAGE_GC_THRESHOLD].data)
-        return int(text) if text in map(str, range(1, 101)) else _IMAGE_GC_PERCENT
+        text = str(self[Field.IMAGE_GC].data)
+        return int(text) if text in map(str, range(1, 101)) else int(Field.IMAGE_GC.default)
 
     def give(self, name: Field, data: Any, source: Source) -> None:
         self.given.setdefault(name, []).append(Value(data, source))
-
-
-def dig(config: Any, name: Field) -> Any:
-    for step in name:
-        config = config.get(step) if isinstance(config, dict) else None
-    return config
 
 
 def read_kubelet_settings(machine: Machine, kubelet: KubeletService) -> KubeletSettings:
     """What the kubelet would use if it started now."""
     settings = KubeletSettings()
     main_file = kubelet.path_flag("config")
-    settings.give(SWAP_BEHAVIOR, NO_SWAP, _DEFAULT)
-    settings.give(IMAGE_GC_THRESHOLD, _IMAGE_GC_PERCENT, _DEFAULT)
-    settings.give(SWAP_GATE, True, _DEFAULT)
-    settings.give(SOFT_EVICTION, None, _DEFAULT)
-    settings.give(FAIL_SWAP_ON, not kubelet.k3s, _K3S_DEFAULT if kubelet.k3s else _DEFAULT)
-    settings.give(HARD_EVICTION, *((None, _K3S_DEFAULT) if kubelet.k3s else ("100Mi", _DEFAULT)))
+    for name in Field:
+        if kubelet.k3s and name in _K3S_VALUES:
+            settings.give(name, _K3S_VALUES[name], Source("k3s's default"))
+        else:
+            settings.give(name, name.default, Source("the kubelet's default"))
     for flag in ("config", "config-dir"):
         path = kubelet.path_flag(flag)
         if path and not machine.exists(path) and not machine.children(path):
             message = f"{flag}={path} does not exist, so the kubelet would not start"
             settings.faults.append(kubelet.flags[flag].source.fault(message, "Remove it."))
     for path in _files(machine, kubelet):
+        is_base = path == main_file and not kubelet.managed_dir
         try:
-            _take_file(
-                settings, machine, path, is_base=path == main_file and not kubelet.managed_dir
-            )
+            _take_file(settings, machine, path, is_base=is_base)
         except InputError as error:
             settings.faults += error.faults
     if kubelet.k3s and not kubelet.managed_dir:
-        settings.give(FAIL_SWAP_ON, False, _K3S_FLAGS)
-        settings.give(HARD_EVICTION, None, _K3S_FLAGS)
-    _take_flags(settings, kubelet.flags)
+        for name, data in _K3S_VALUES.items():
+            settings.give(name, data, Source("k3s's own flags"))
+    for name in Field:
+        if name.flag and (value := kubelet.flags.get(name.flag)):
+            _take_flag(settings, name, value)
     return settings
 
 
@@ -130,48 +138,43 @@ def _take_file(settings: KubeletSettings, machine: Machine, path: Path, *, is_ba
     if (text := machine.read(path)) is None:
         return
     document = read_mapping(text, str(path))
-    for name in _FIELDS:
-        data = dig(document.data, name)
+    for name in Field:
+        data = name.within(document.data)
         # In the main file, any threshold at all replaces every default one.
-        if data is not None or (is_base and name == HARD_EVICTION and name[0] in document.data):
-            line = document.fault(name, "").line
-            settings.give(name, data, Source(str(path), line))
+        is_reset = is_base and name == Field.HARD_EVICTION and name.path[0] in document.data
+        if data is not None or is_reset:
+            settings.give(name, data, Source(str(path), document.fault(name.path, "").line))
     settings.faults += _fatal_faults(document)
-    if SWAP_BEHAVIOR[-1] in document.data:
-        settings.slips.append(document.fault(SWAP_BEHAVIOR[-1:], "is ignored here", _NESTING))
+    if "swapBehavior" in document.data:
+        settings.slips.append(document.fault(["swapBehavior"], "is ignored here", _NESTING))
+    for place, _ in document.duplicates:
+        message = "is given twice, and only the last counts"
+        settings.slips.append(document.fault(place, message, "Merge the two."))
 
 
 def _fatal_faults(document: Document) -> Iterator[Fault]:
-    behavior = dig(document.data, SWAP_BEHAVIOR)
+    behavior = Field.SWAP_BEHAVIOR.within(document.data)
     if behavior not in (None, "", NO_SWAP, LIMITED_SWAP):
         why = "was removed in Kubernetes 1.30" if behavior == "UnlimitedSwap" else "is not a choice"
         message = f"{quoted(behavior)} {why}, and a restart of the kubelet can fail on it"
         fix = "Remove it; k3sprio lets batch pods swap without it."
-        yield document.fault(SWAP_BEHAVIOR, message, fix)
-    if not isinstance(dig(document.data, SWAP_BEHAVIOR[:1]), dict | None):
-        yield document.fault(SWAP_BEHAVIOR[:1], _REFUSED, _NESTING)
-    if not isinstance(dig(document.data, FAIL_SWAP_ON), bool | None):
-        yield document.fault(FAIL_SWAP_ON, _REFUSED, "Write true or false, with no quotes.")
+        yield document.fault(Field.SWAP_BEHAVIOR.path, message, fix)
+    if not isinstance(document.data.get("memorySwap"), dict | None):
+        yield document.fault(["memorySwap"], _REFUSED, _NESTING)
+    for name in Field:
+        if name.default is True and not isinstance(name.within(document.data), bool | None):
+            yield document.fault(name.path, _REFUSED, "Write true or false, with no quotes.")
     if document.data.get("kind") != "KubeletConfiguration" or "apiVersion" not in document.data:
         fix = "Add `apiVersion: kubelet.config.k8s.io/v1beta1` and `kind: KubeletConfiguration`."
         yield document.fault((), _REFUSED, fix)
 
 
-def _take_flags(settings: KubeletSettings, flags: dict[str, Value]) -> None:
-    if flag := flags.get("fail-swap-on"):
-        settings.give(FAIL_SWAP_ON, _is_true(flag.data), flag.source)
-    if flag := flags.get("image-gc-high-threshold"):
-        settings.give(IMAGE_GC_THRESHOLD, flag.data, flag.source)
-    if (flag := flags.get("feature-gates")) and (gate := _pairs(flag, "=").get(SWAP_GATE[1])):
-        settings.give(SWAP_GATE, _is_true(gate), flag.source)
-    for name, flag_name in ((HARD_EVICTION, "eviction-hard"), (SOFT_EVICTION, "eviction-soft")):
-        if flag := flags.get(flag_name):
-            settings.give(name, _pairs(flag, "<").get(name[1]), flag.source)
-
-
-def _pairs(flag: Value, separator: str) -> dict[str, str]:
-    return dict(part.strip().partition(separator)[::2] for part in flag.data.split(","))
-
-
-def _is_true(text: str) -> bool:
-    return text.lower() in ("true", "t", "1")
+def _take_flag(settings: KubeletSettings, name: Field, value: Value) -> None:
+    text = value.data
+    if name.path[1:]:  # the flag is a list, such as `A=true,B=false` or `a<1Gi,b<5%`
+        pairs = (part.strip().replace("<", "=").partition("=") for part in text.split(","))
+        text = {key: said for key, _, said in pairs}.get(name.path[1])
+    if name.default is not True:
+        settings.give(name, text, value.source)
+    elif text is not None:  # gates add to the files', whereas thresholds replace them
+        settings.give(name, is_true(text), value.source)

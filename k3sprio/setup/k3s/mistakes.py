@@ -43,15 +43,16 @@ token-file vmodule vpn-auth vpn-auth-file with-node-id write-kubeconfig write-ku
 write-kubeconfig-mode write-kubeconfig-name i s t v
 """
 KNOWN_KEYS = frozenset(_FLAGS.split())
+_LISTS = ("disable", "node-label", "node-taint", "tls-san")
+_NO_PODS_HERE = {
+    "disable-agent": "k3s runs no kubelet here, so there are no pods to manage",
+    "rootless": "pods run in a user's own cgroups, where k3sprio cannot pause or throttle them",
+}
 _NO_FLAG = "The swap behaviour has no flag. Remove this, and use `k3sprio install --swap-behavior`."
 
 
 def find_mistakes(
-    config: K3sConfig,
-    minor: int = KNOWN_MINOR,
-    kubelet_dir: Path | None = None,
-    *,
-    is_agent: bool = False,
+    config: K3sConfig, minor: int, kubelet_dir: Path | None, *, is_agent: bool
 ) -> Iterator[Finding]:
     """Only what would keep this version from starting is a failure."""
     reviewer = _Reviewer(config, minor, kubelet_dir)
@@ -67,10 +68,16 @@ def find_mistakes(
             yield of_fault(CHECK, Level.WARN, fault)
     for value in config.values(KUBELET_ARG):
         yield from reviewer.kubelet_arg(value)
-    for lost, wiper in config.wiped(KUBELET_ARG):
-        message = f"throws away the list at {lost.source}"
-        fix = f"To keep both, write `{KUBELET_ARG}+:` here."
-        yield of_fault(CHECK, Level.WARN, wiper.source.fault(message, fix, KUBELET_ARG))
+    for lost, wiper in config.wiped():
+        is_list = wiper.name.endswith("-arg") or wiper.name in _LISTS
+        # That a later file sets a single value anew is what later files are for.
+        if is_list or lost.source.file == wiper.source.file:
+            message = f"throws away the {'list' if is_list else 'value'} at {lost.source}"
+            fix = f"To keep both, write `{wiper.name}+:` here." if is_list else "Remove one."
+            yield of_fault(CHECK, Level.WARN, wiper.source.fault(message, fix, wiper.name))
+    for name in filter(config.is_on, _NO_PODS_HERE):
+        fault = config.values(name)[-1].source.fault(_NO_PODS_HERE[name], "Remove it.", name)
+        yield of_fault(CHECK, Level.FAIL, fault)
 
 
 def split_kubelet_arg(text: str) -> tuple[str, str]:
@@ -103,35 +110,28 @@ class _Reviewer:
             yield of_fault(CHECK, self._level_of_fatal(), flag.source.fault(message, fix))
 
     def kubelet_arg(self, value: Value) -> Iterator[Finding]:
-        def finding(level: Level, message: str, fix: str) -> Finding:
-            return of_fault(CHECK, level, value.source.fault(message, fix, KUBELET_ARG))
-
-        if isinstance(value.data, dict | list):
-            fix = "Write each as `- flag=value`, with no colon."
-            yield finding(Level.FAIL, "an item is not plain text", fix)
-            return
         written = split_kubelet_arg(str(value.data or ""))[0]
         name, flags = _name_only(written), kubelet_flags.flags_of(self.minor)
-        if written in flags or not name:
+        level, what = Level.FAIL, f"{name} is not a flag"
+        if isinstance(value.data, dict | list):
+            what, fix = "an item is not plain text", "Write each as `- flag=value`, with no colon."
+        elif written in flags or not name:
             return
-        stops = "so the kubelet would not start"
-        if name in flags:
+        elif name in flags:
+            what = f"{name} is not followed by `=`"
             fix = f"Write `{name}=VALUE`, with no space or colon, and one flag to an item."
-            yield finding(Level.FAIL, f"{name} is not followed by `=`, {stops}", fix)
         elif removed := kubelet_flags.REMOVED_IN_MINOR.get(name):
-            yield finding(
-                Level.FAIL, f"{name} was removed in Kubernetes 1.{removed}, {stops}", "Remove it."
-            )
+            what, fix = f"{name} was removed in Kubernetes 1.{removed}", "Remove it."
         elif fix := self._kubelet_arg_fix(name):
             could_be_new = re.fullmatch(r"[a-z0-9-]+", name)
             level = self._level_of_fatal() if could_be_new else Level.FAIL
-            yield finding(level, f"{name} is not a flag, {stops}", fix)
         elif self.minor <= kubelet_flags.LISTED_MINOR or name != name.lower():
-            yield finding(Level.FAIL, f"{name} is not a flag, {stops}", "Correct it, or remove it.")
+            fix = "Correct it, or remove it."
         else:
-            message = f"{name} is not a flag that k3sprio knows"
-            fix = "Check it in the kubelet's reference: one that it lacks keeps it from starting."
-            yield finding(Level.WARN, message, fix)
+            level, what = Level.WARN, f"{name} is not a flag that k3sprio knows"
+            fix = "Check it in the kubelet's reference."
+        message = f"{what}, so the kubelet {'would' if level is Level.FAIL else 'may'} not start"
+        yield of_fault(CHECK, level, value.source.fault(message, fix, KUBELET_ARG))
 
     def _level_of_fatal(self) -> Level:
         return Level.FAIL if self.minor <= KNOWN_MINOR else Level.WARN

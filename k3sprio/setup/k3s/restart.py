@@ -40,47 +40,37 @@ def wait_until(machine: Machine, obstacle: Callable[[], str], timeout_s: float) 
         machine.sleep(_POLL_S)
 
 
-def restart_and_verify(machine: Machine, target: Target, swap_behavior: str | None = None) -> None:
+def restart_and_verify(machine: Machine, target: Target, swap_behavior: str | None) -> None:
     """Raises if the node does not return, or returns with other settings than those written."""
-    check = _RestartCheck(machine, target, swap_behavior)
-    machine.systemctl.try_reset_failed(target.unit)
-    # k3s's unit has no start timeout, so a blocking restart could wait for ever.
-    machine.systemctl.restart(target.unit, block=False)
-    if obstacle := wait_until(machine, check.obstacle, target.timeout_s):
-        waited = human_duration(target.timeout_s)
-        raise check.failure(f"did not come back within {waited}: {obstacle}")
+    unit, api = target.unit, target.api
+    old_run = machine.unit_state(unit)["InvocationID"]
+    heartbeats: dict[str, set[str]] = {}  # by run of the unit
 
-
-class _RestartCheck:
-    def __init__(self, machine: Machine, target: Target, swap_behavior: str | None) -> None:
-        self._machine, self._target, self._swap_behavior = machine, target, swap_behavior
-        self._old_run = machine.unit_state(target.unit)["InvocationID"]
-        self._heartbeats: dict[str, set[str]] = {}  # by run of the unit
-
-    def failure(self, what: str) -> K3sprioError:
-        unit = self._target.unit
+    def failure(what: str) -> K3sprioError:
         return K3sprioError(f"{unit} {what}. Its log says why: journalctl -u {unit}")
 
-    def obstacle(self) -> str:
-        state = self._machine.unit_state(self._target.unit)
-        run = state["InvocationID"]
-        if run in ("", self._old_run):
+    def obstacle() -> str:
+        state = machine.unit_state(unit)
+        if (run := state["InvocationID"]) in ("", old_run):
             return "it has not started"
-        heartbeats = self._heartbeats.setdefault(run, set())
-        if len(self._heartbeats) >= _MOST_STARTS or state["ActiveState"] == "failed":
-            raise self.failure("keeps failing")
+        seen = heartbeats.setdefault(run, set())
+        if len(heartbeats) >= _MOST_STARTS or state["ActiveState"] == "failed":
+            raise failure("keeps failing")
         if state["ActiveState"] != "active":
             return f"it is {state['ActiveState']}"
-        api = self._target.api
-        node = cluster.this_node(api, self._target.node_name)
-        heartbeats.add(cluster.last_heartbeat(api, node))
-        if len(heartbeats) < _HEARTBEATS:
+        node = cluster.this_node(api, target.node_name)
+        seen.add(cluster.last_heartbeat(api, node))
+        if len(seen) < _HEARTBEATS:
             return "the kubelet has not reported"
-        if not cluster.is_ready(api, node):
-            return f"the node {node} is not Ready"
-        if self._swap_behavior and (config := cluster.live_kubelet_config(api, node)):
-            fail_swap_on, behavior = SwapSettings.of(config)
-            if fail_swap_on or behavior != self._swap_behavior:
-                live = f"failSwapOn={str(fail_swap_on).lower()} and swapBehavior={behavior}"
-                raise self.failure(f"came back with {live}, which is not what was written")
-        return ""
+        return "" if cluster.is_ready(api, node) else f"the node {node} is not Ready"
+
+    machine.systemctl.try_reset_failed(unit)
+    # k3s's unit has no start timeout, so a blocking restart could wait for ever.
+    machine.systemctl.restart(unit, block=False)
+    if found := wait_until(machine, obstacle, target.timeout_s):
+        raise failure(f"did not come back within {human_duration(target.timeout_s)}: {found}")
+    if swap_behavior and (config := cluster.live_kubelet_config(api, target.node_name)):
+        fail_swap_on, behavior = SwapSettings.of(config)
+        if fail_swap_on or behavior != swap_behavior:
+            live = f"failSwapOn={str(fail_swap_on).lower()} and swapBehavior={behavior}"
+            raise failure(f"came back with {live}, which is not what was written")

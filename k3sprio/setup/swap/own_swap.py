@@ -1,10 +1,12 @@
 """The swap that k3sprio provides, on a real node. The boot script does the work."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from k3sprio.host.cgroup.tree import Cgroup, kubepods, number_after
 from k3sprio.host.disks import has_flash_card
+from k3sprio.host.features import cgroup_without_writeback
 from k3sprio.host.procfs import SwapArea
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB, human_bytes
@@ -13,7 +15,7 @@ from k3sprio.setup.install.payload import SWAP_UNIT, shipped, swap_environment
 from k3sprio.setup.install.record import NO_LAYOUT, SwapChoice, SwapLayout
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import storage
-from k3sprio.setup.swap.sizing import ASSUMED_MEMORY_BYTES, SwapFacts
+from k3sprio.setup.swap.sizing import ASSUMED_MEMORY_BYTES, SwapFacts, choose_layout
 from k3sprio.setup.system.distribution import package_command
 
 _MAPPING = "/dev/mapper/k3sprio-swap"
@@ -34,46 +36,74 @@ def is_on(machine: Machine, layout: SwapLayout) -> bool:
     return len(split_areas(machine, layout)[0]) == bool(layout.file) + bool(layout.zram_mib)
 
 
-def gather_facts(machine: Machine, choice: SwapChoice, present: SwapLayout) -> SwapFacts:
-    """As they would be with the present layout gone."""
-    mount = storage.mount_of(machine, choice.folder)
+def plan_layout(
+    machine: Machine, choice: SwapChoice, present: SwapLayout, image_gc_percent: int | None
+) -> tuple[SwapLayout, list[str]]:
+    """The swap to have in place of the present layout, and what the user should know about it."""
+    if not machine.nearest(choice.folder).is_dir():
+        raise K3sprioError(f"--swap-dir: {choice.folder} is a file, or under one. Name a folder.")
+    facts = _gather_facts(machine, choice, present, image_gc_percent)
+    layout, notes = choose_layout(choice, facts)
+    if machine.live and layout.file and (refusal := _try_file(machine, layout)):
+        obstacle = f"A small swap file was tried in {choice.folder}, and failed ({refusal})"
+        layout, notes = choose_layout(choice, replace(facts, obstacle=obstacle))
+    theirs = split_areas(machine, present)[1]
+    if layout == NO_LAYOUT and not theirs:
+        notes.append("With no swap, batch pods keep their memory requests and can be preempted.")
+    for area in theirs if choice.encrypt else ():
+        if not (area.is_zram or storage.rests_on(machine, area.path, storage.ENCRYPTED)):
+            notes.append(
+                f"{area.path} is swap too, and stays unencrypted. Turn it off if that matters."
+            )
+    return layout, notes
+
+
+def _gather_facts(
+    machine: Machine, choice: SwapChoice, present: SwapLayout, image_gc_percent: int | None
+) -> SwapFacts:
     disk_bytes, free_bytes = machine.disk_space(choice.folder)
     old = present.file
-    if old and machine.exists(old) and storage.mount_of(machine, old) == mount:
+    if old and machine.exists(old) and storage.on_one_filesystem(machine, old, choice.folder):
         free_bytes += present.file_mib * MIB
+    theirs, is_image = split_areas(machine, present)[1], not machine.live
+    folder, disks = str(machine.nearest(choice.folder)), str(machine.locate("/sys/block"))
+    has_zswap = is_image or machine.exists("/sys/module/zswap/parameters/enabled")
+    has_zram = is_image or machine.exists("/sys/class/zram-control")
     return SwapFacts(
         memory_bytes=storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES,
-        areas=split_areas(machine, present)[1],
-        filesystem=mount.filesystem if mount else None,
+        areas=[area for area in theirs if not storage.swap_hazard(machine, area.path)],
+        obstacle=storage.why_no_swap_file(machine, choice.folder),
         disk_bytes=disk_bytes,
         free_bytes=free_bytes,
+        image_gc_percent=image_gc_percent,
         on_sd_card=storage.is_on_sd_card(machine, choice.folder),
-        has_zram=not machine.live or _has_zram(machine),
-        has_zswap=not machine.live or machine.exists("/sys/module/zswap/parameters/enabled"),
-        is_image=not machine.live,
-        has_flash_card=machine.live
-        and has_flash_card(str(machine.locate("/sys/block")), [str(mount.point)] if mount else ()),
+        has_flash_card=machine.live and has_flash_card(disks, [folder]),
+        has_zram=has_zram or machine.succeeds("modprobe", "-n", "zram"),
+        # Turning it on would cut the pods off from the file.
+        has_zswap=has_zswap and not cgroup_without_writeback(machine.cgroups),
+        is_image=is_image,
+        is_container=bool(machine.container),
     )
 
 
-def _has_zram(machine: Machine) -> bool:
-    return machine.exists("/sys/class/zram-control") or machine.succeeds("modprobe", "-n", "zram")
-
-
-def require_tools(machine: Machine, layout: SwapLayout) -> None:
-    packages = {"mkswap": "util-linux"} if layout != NO_LAYOUT else {}
-    if layout.encrypted:
-        packages["cryptsetup"] = "cryptsetup-bin"
-    mount = layout.file and storage.mount_of(machine, layout.file)
-    if mount and mount.filesystem == "btrfs":
-        packages["btrfs"] = "btrfs-progs"
-    for tool, package in packages.items():
+def _try_file(machine: Machine, layout: SwapLayout) -> str:
+    """Why the kernel takes no swap file there. Empty if it does. Nothing is left behind."""
+    assert layout.file
+    tools = {"mkswap": "util-linux"} | ({"cryptsetup": "cryptsetup"} if layout.encrypted else {})
+    if storage.mount_of(machine, layout.file).filesystem == "btrfs":
+        tools["btrfs"] = "btrfs-progs"
+    for tool, package in tools.items():
         if not machine.succeeds(tool, "--version"):
             command = package_command(machine, package)
             raise K3sprioError(f"This swap needs {tool}. Install it: {command}")
+    try:
+        machine.run("sh", str(shipped("swap")), "try", environment=swap_environment(layout))
+    except K3sprioError as error:
+        return str(error).rpartition(": ")[2]
+    return ""
 
 
-def why_it_must_stay(machine: Machine, layout: SwapLayout, pods: Sequence[Workload] = ()) -> str:
+def why_it_must_stay(machine: Machine, layout: SwapLayout, pods: Sequence[Workload]) -> str:
     """Why turning this swap off would kill work. Empty if it would not."""
     ours, theirs = split_areas(machine, layout)
     queued_bytes = sum(pod.ledger.memory_bytes for pod in pods if pod.gated)
@@ -83,7 +113,7 @@ def why_it_must_stay(machine: Machine, layout: SwapLayout, pods: Sequence[Worklo
     swapped_bytes = max(0, sum(area.used_bytes for area in ours) - copies_bytes)
     spare_bytes = sum((a.size_bytes or 0) - a.used_bytes for a in theirs if not a.is_zram)
     headroom_bytes = (storage.memory_bytes(machine) or 0) * _HEADROOM_PERCENT // 100
-    available_bytes = (storage.memory_bytes(machine, "MemAvailable") or 0) - headroom_bytes
+    available_bytes = machine.procfs.available_bytes() - headroom_bytes
     room_bytes = max(0, available_bytes) + spare_bytes
     if swapped_bytes + queued_bytes > room_bytes:
         needs = ((swapped_bytes, "in swap"), (queued_bytes, "of queued pods"))

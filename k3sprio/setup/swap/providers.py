@@ -3,53 +3,34 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from k3sprio.host.procfs import table_rows
+from k3sprio.host.procfs import SwapArea, table_rows
 from k3sprio.model.quantities import MIB
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.system.startup import AT_BOOT, commands_of_unit, jobs_outside_units
+from k3sprio.setup.system.startup import AT_BOOT, jobs
 from k3sprio.setup.system.units import Units, drop_in_files, ini_settings, is_null, read_environment
 
 Area = tuple[Path, int | None]  # with its size in bytes, if that can be told
 
 _ZRAM = Path("/dev/zram0")
 _CONFIG_ROOTS = (Path("/etc"), Path("/usr/local/lib"), Path("/usr/lib"))
-_DPHYS_DEFAULT_MIB = "2048"  # twice the RAM, up to this
+_DPHYS, _DPHYS_DEFAULT_MIB = "dphys-swapfile", "2048"  # twice the RAM, up to this
+# Packages whose scripts work out their swap from their settings, such as zramswap or nvzramconfig.
+_PACKAGED = re.compile(rf"{_DPHYS}|(?!.*log).*zram[^@]*")
 
 
-@dataclass(frozen=True, slots=True)
-class _Service:
-    name: str
-    config: str
-    package: str = ""  # Debian's
-
-    @property
-    def unit(self) -> str:
-        return f"{self.name}.service"
-
-
-_DPHYS = _Service("dphys-swapfile", "/etc/dphys-swapfile", "dphys-swapfile")
-_ZRAM_SERVICES = (
-    _Service("zramswap", "/etc/default/zramswap", "zram-tools"),
-    _Service("zram-config", "/usr/bin/init-zram-swapping", "zram-config"),
-    _Service("zram-swap", "/etc/default/zram-swap"),
-    _Service("nvzramconfig", "/etc/systemd/nvzramconfig.sh"),  # NVIDIA Jetson
-    _Service("armbian-zram-config", "/etc/default/armbian-zram-config"),
-    _Service("orangepi-zram-config", "/etc/default/orangepi-zram-config"),
-)
-
-
-def configured_swap(machine: Machine) -> list[Area]:
+def configured_swap(machine: Machine) -> Iterator[SwapArea]:
     units = Units(machine)
     started = units.started()
-    areas = [*_of_services(units, started), *_of_swapon_commands(units, started)]
+    areas = [*_of_packages(units, started), *_of_swapon_commands(units)]
     if not units.mask_of("swap.target"):  # which pulls in all of these
         areas += [*_of_fstab(machine), *_of_zram_generator(machine), *_of_rpi_swap(machine)]
-    areas += _of_swap_units(units, started)
-    unmasked = {path: size for path, size in areas if not units.mask_of(_swap_unit(path))}
-    return [(path, size or _file_bytes(machine, path)) for path, size in unmasked.items()]
+    swap_units = (units.values(name, "Swap") for name in sorted(started) if name.endswith(".swap"))
+    areas += [(Path(unit["What"]), None) for unit in swap_units if "What" in unit]
+    for path, size_bytes in dict(areas).items():
+        if not units.mask_of(_swap_unit(path)):
+            yield SwapArea(path, size_bytes or _file_bytes(machine, path))
 
 
 def _of_fstab(machine: Machine) -> Iterator[Area]:
@@ -57,13 +38,6 @@ def _of_fstab(machine: Machine) -> Iterator[Area]:
         automatic = [word for word in "".join(rest[:1]).split(",") if word in ("auto", "noauto")]
         if filesystem == "swap" and automatic[-1:] != ["noauto"]:
             yield Path(source), None
-
-
-def _of_swap_units(units: Units, started: set[str]) -> Iterator[Area]:
-    for name in sorted(started):
-        if name.endswith(".swap"):
-            settings = units.settings(name, "Swap")
-            yield from ((Path(value), None) for key, value, _ in settings if key == "What")
 
 
 def _of_zram_generator(machine: Machine) -> Iterator[Area]:
@@ -88,37 +62,32 @@ def _of_rpi_swap(machine: Machine) -> Iterator[Area]:
         yield _ZRAM, None
 
 
-def _of_services(units: Units, started: set[str]) -> Iterator[Area]:
-    machine, present = units.machine, units.names
-
-    def settings_if_on(service: _Service) -> dict[str, str] | None:
-        if service.unit in present:
-            is_on = service.unit in started
-        else:  # a package that was removed and not purged leaves its config and this script
-            is_on = service.unit in started or machine.exists(service.config)
-            is_on &= not machine.exists(f"/var/lib/dpkg/info/{service.package}.postrm")
-        text = re.sub(r"[ \t]+#.*", "", machine.peek(service.config) or "")
-        return read_environment(text) if is_on else None
-
-    for settings in map(settings_if_on, _ZRAM_SERVICES):
-        if settings is not None and "false" not in (settings.get("ENABLED"), settings.get("SWAP")):
-            yield _ZRAM, None
-    if (settings := settings_if_on(_DPHYS)) is not None:
+def _of_packages(units: Units, started: set[str]) -> Iterator[Area]:
+    machine = units.machine
+    files = {path.name: path for path in machine.children("/etc/default")}
+    files |= {_DPHYS: Path("/etc", _DPHYS)} if machine.exists(f"/etc/{_DPHYS}") else {}
+    services = {name.removesuffix(".service") for name in started if name.endswith(".service")}
+    # Settings with no unit beside them are an init script's, or left by a package that was removed.
+    for name in files.keys() - {name.removesuffix(".service") for name in units.names}:
+        package = name.replace("zramswap", "zram-tools")
+        if "." not in name and not machine.exists(f"/var/lib/dpkg/info/{package}.postrm"):
+            services.add(name)
+    for name in sorted(filter(_PACKAGED.fullmatch, services)):
+        text = machine.read_if_possible(files[name]) if name in files else ""
+        settings = read_environment(re.sub(r"[ \t]+#.*", "", text))
         size = settings.get("CONF_SWAPSIZE") or settings.get("CONF_MAXSWAP", _DPHYS_DEFAULT_MIB)
-        if size != "0":
+        if name == _DPHYS and size != "0":
             yield Path(settings.get("CONF_SWAPFILE", "/var/swap")), _mib(size)
+        elif name != _DPHYS and "false" not in (settings.get("ENABLED"), settings.get("SWAP")):
+            yield _ZRAM, None
 
 
-def _of_swapon_commands(units: Units, started: set[str]) -> Iterator[Area]:
-    """In the user's own units and boot scripts."""
-    known = {service.unit for service in (_DPHYS, *_ZRAM_SERVICES)} | {"k3sprio-swap.service"}
-    commands = [job.command for job in jobs_outside_units(units.machine) if job.when == AT_BOOT]
-    for name in sorted(started - known):
-        commands += commands_of_unit(units, name) if name.endswith(".service") else ()
-    for command in commands:
-        for swapon in command.running("swapon"):
-            paths = (word for word in swapon.words[1:] if word.startswith("/"))
-            yield from ((_ZRAM if "/dev/zram" in word else Path(word), None) for word in paths)
+def _of_swapon_commands(units: Units) -> Iterator[Area]:
+    for job in jobs(units):
+        if job.when == AT_BOOT or (job.unit and not _PACKAGED.match(job.unit)):
+            for swapon in job.command.running("swapon"):
+                paths = (word for word in swapon.words[1:] if word.startswith("/"))
+                yield from ((_ZRAM if "/dev/zram" in word else Path(word), None) for word in paths)
 
 
 def _sections(machine: Machine, name: str) -> dict[str, dict[str, str]]:

@@ -8,13 +8,12 @@ from k3sprio.model.quantities import GIB, MIB, human_bytes
 from k3sprio.setup.install.record import NO_LAYOUT, SwapChoice, SwapLayout
 from k3sprio.setup.swap.storage import disk_bytes
 
-FILESYSTEMS = ("ext4", "xfs", "btrfs")
 ASSUMED_MEMORY_BYTES = 4 * GIB  # of the node that an image will run on
 SMALLEST_FILE_BYTES = 64 * MIB
 _SMALLEST_AUTO_BYTES = 256 * MIB
 _LARGEST_AUTO_BYTES = 64 * GIB
 # The kubelet evicts pods when a disk is 95% full.
-KEPT_FREE_PERCENT, _AUTO_KEPT_FREE_PERCENT = 10, 20
+_KEPT_FREE_PERCENT, _AUTO_KEPT_FREE_PERCENT = 10, 20
 _AUTO_MARGIN_PERCENT = 4  # for the images that are still to come
 # Compressed pages are still RAM, and data that does not compress fills all that it is given.
 _ZSWAP_PERCENT = 10
@@ -25,22 +24,27 @@ _LONE_ZRAM_SHARE = 4
 @dataclass(frozen=True, slots=True)
 class SwapFacts:
     memory_bytes: int
-    areas: list[SwapArea]  # the user's own
-    filesystem: str | None  # where the file would go; None if unknown
+    areas: list[SwapArea]  # the user's own, where they are safe to use
+    obstacle: str  # why no swap file can go in the folder, if none can
     disk_bytes: int
     free_bytes: int
-    on_sd_card: bool = False
-    has_zram: bool = True
-    has_zswap: bool = True
-    is_image: bool = False
     # How full this disk may get before the kubelet deletes images. None if they are on another.
-    image_gc_percent: int | None = 85
-    has_flash_card: bool = False  # as `swap.copy-ahead` judges it
+    image_gc_percent: int | None
+    on_sd_card: bool
+    has_flash_card: bool  # as `swap.copy-ahead` judges it
+    has_zram: bool
+    has_zswap: bool
+    is_image: bool
+    is_container: bool
+
+    @property
+    def has_own_zram(self) -> bool:
+        return any(area.is_zram for area in self.areas)
 
 
 def kept_free_percent(image_gc_percent: int | None) -> int:
     """One more than the threshold leaves, since the kubelet rounds the disk's use up."""
-    return max(KEPT_FREE_PERCENT, 101 - (image_gc_percent or 100))
+    return max(_KEPT_FREE_PERCENT, 101 - (image_gc_percent or 100))
 
 
 def choose_layout(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[str]]:
@@ -51,12 +55,17 @@ def choose_layout(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, lis
             "Use --swap file:SIZE, or --no-encrypt-swap."
         )
     match choice.mode:
-        case "none":
-            return NO_LAYOUT, []
         case "existing" if not facts.areas:
-            raise K3sprioError("--swap existing: this node has no swap. Use --swap auto.")
-        case "existing":
+            raise K3sprioError("This node has no swap to rely on. Use --swap auto.")
+        case "existing" | "none":
             return NO_LAYOUT, []
+        case "auto" if facts.is_container and not choice.encrypt:
+            return NO_LAYOUT, []
+        case _ if facts.is_container:
+            raise K3sprioError(
+                "This node is a container, whose swap is set on its host. Turn swap on there, and "
+                "use --swap auto."
+            )
         case "zram" if not facts.has_zram:
             raise K3sprioError("This kernel has no zram module. Use --swap file:SIZE.")
         case "zram":
@@ -69,12 +78,12 @@ def choose_layout(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, lis
 
 def _asked_file(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[str]]:
     elsewhere = "name another disk with --swap-dir, or use --swap zram."
-    if obstacle := _wrong_filesystem(choice, facts):
-        raise K3sprioError(f"{obstacle}. Either {elsewhere}")
+    if facts.obstacle:
+        raise K3sprioError(f"{facts.obstacle}. Either {elsewhere}")
     free_percent = kept_free_percent(facts.image_gc_percent)
     if choice.file_bytes > (room_bytes := _room_bytes(facts, free_percent)):
         why = f"{free_percent}% must stay free for the kubelet"
-        if free_percent > KEPT_FREE_PERCENT:
+        if free_percent > _KEPT_FREE_PERCENT:
             why = (
                 "the kubelet deletes unused images, imported ones too, once the disk is "
                 f"{facts.image_gc_percent}% full"
@@ -94,7 +103,7 @@ def _automatic(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[s
     It is twice that where memory can be copied ahead, since the kernel keeps copies only while swap
     is under half full.
     """
-    with_zram = _has_own_zram(facts) or (facts.has_zram and not facts.has_zswap)
+    with_zram = facts.has_own_zram or (facts.has_zram and not facts.has_zswap)
     rams = 1 if with_zram or facts.has_flash_card else 2
     target_bytes = min(rams * facts.memory_bytes, _LARGEST_AUTO_BYTES)
     enough_bytes = min(facts.memory_bytes, _LARGEST_AUTO_BYTES) / 2
@@ -109,41 +118,32 @@ def _automatic(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[s
         free_percent = kept_free_percent(facts.image_gc_percent) + _AUTO_MARGIN_PERCENT
         size_bytes = min(size_bytes, _room_bytes(facts, max(free_percent, _AUTO_KEPT_FREE_PERCENT)))
     fix = "Name another disk with --swap-dir"
-    if facts.on_sd_card:
+    obstacle = facts.obstacle
+    if facts.on_sd_card and not obstacle:
         obstacle = f"{choice.folder} is on an SD card, which swap wears out"
         fix += ", or opt in with --swap file:SIZE"
-    elif size_bytes < _SMALLEST_AUTO_BYTES:
+    if obstacle:
+        layout = _zram_alone(facts) if facts.has_zram else NO_LAYOUT
+        return layout, [f"No swap file is made: {obstacle}. {fix}."]
+    if size_bytes < _SMALLEST_AUTO_BYTES:
         raise K3sprioError(
             f"Not enough disk space for swap: {choice.folder} has "
             f"{human_bytes(facts.free_bytes)} free. {fix}, free some space, or use --swap zram."
         )
-    elif not (obstacle := _wrong_filesystem(choice, facts)):
-        return _file(choice, facts, size_bytes), []
-    layout = _zram_alone(facts) if facts.has_zram else NO_LAYOUT
-    return layout, [f"No swap file is made: {obstacle}. {fix}."]
-
-
-def _wrong_filesystem(choice: SwapChoice, facts: SwapFacts) -> str:
-    if facts.filesystem in (None, "auto", *FILESYSTEMS):
-        return ""
-    return f"{choice.folder} is on {facts.filesystem}, and a swap file needs ext4, XFS or btrfs"
+    return _file(choice, facts, size_bytes), []
 
 
 def _room_bytes(facts: SwapFacts, free_percent: int) -> int:
     return max(0, facts.free_bytes - facts.disk_bytes * free_percent // 100)
 
 
-def _has_own_zram(facts: SwapFacts) -> bool:
-    return any(area.is_zram for area in facts.areas)
-
-
 def _zram_alone(facts: SwapFacts) -> SwapLayout:
     size_mib = facts.memory_bytes // _LONE_ZRAM_SHARE // MIB
-    return NO_LAYOUT if _has_own_zram(facts) else SwapLayout(zram_mib=size_mib)
+    return NO_LAYOUT if facts.has_own_zram else SwapLayout(zram_mib=size_mib)
 
 
 def _file(choice: SwapChoice, facts: SwapFacts, size_bytes: int) -> SwapLayout:
-    needs_front = not _has_own_zram(facts)
+    needs_front = not facts.has_own_zram
     zram_bytes = min(facts.memory_bytes // _FRONT_ZRAM_SHARE, _LARGEST_FRONT_ZRAM_BYTES)
     return SwapLayout(
         file=choice.folder / "k3sprio-swap/swapfile",

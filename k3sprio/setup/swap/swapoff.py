@@ -5,24 +5,30 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from k3sprio.model.errors import Fault
-from k3sprio.setup.doctor.findings import Finding, Level, of_fault, passed
+from k3sprio.setup.doctor.findings import Finding, Level, of_fault
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.system.shell import Command
-from k3sprio.setup.system.startup import Job, commands_of_unit, jobs_outside_units
-from k3sprio.setup.system.units import ADMIN_UNITS, START_KEYS, Source, Units
+from k3sprio.setup.system.shell import Command, Source
+from k3sprio.setup.system.startup import jobs, unit_jobs
+from k3sprio.setup.system.units import Units
 
 CHECK = "swapoff"
 _ALL = re.compile(r"--all|-[a-z]*a[a-z]*")
 _LISTING = re.compile(r"--show|--summary|-s$")
-_OURS = "k3sprio-swap"  # in the names of the unit, the file and its mapping
+_OURS = "k3sprio-swap"  # in the names of the file and its mapping
+_FIX = "Batch pods would have no swap, and the kubelet does not need it off. Remove it"
 
 
 def find_swapoffs(machine: Machine, k3s_unit: str) -> Iterator[Finding]:
     units = Units(machine)
-    jobs = list(_jobs(units, k3s_unit))
-    managers = {job.command.source.file for job, _ in jobs if _turns_swap_on(job.command)}
+    on_stop = f"whenever {k3s_unit} stops or restarts"
+    found = [
+        *jobs(units, k3s_unit),
+        *unit_jobs(units, k3s_unit, ("ExecStop", "ExecStopPost"), on_stop),
+    ]
+    managers = {job.command.source.file for job in found if _turns_swap_on(job.command)}
     faults: dict[Source, Fault] = {}
-    for job, fix in jobs:
+    for job in found:
+        fix = f"{_FIX}, and run: systemctl daemon-reload" if job.unit else f"{_FIX}."
         for swapoff in job.command.running("swapoff"):
             if what := _what_goes_off(swapoff, beside_swapon=swapoff.source.file in managers):
                 fault = swapoff.source.fault(f"swapoff turns {what} off {job.when}", fix)
@@ -32,33 +38,6 @@ def find_swapoffs(machine: Machine, k3s_unit: str) -> Iterator[Finding]:
         message = "swap.target is masked, so swap in fstab and in .swap units stays off at boot"
         fix = "k3sprio's own swap is not affected. To use yours, run: systemctl unmask swap.target"
         yield of_fault(CHECK, Level.WARN, Source(str(mask)).fault(message, fix))
-
-
-def find_dormant_swapoffs(machine: Machine, k3s_unit: str) -> Iterator[Finding]:
-    """In units of the user's own that nothing starts."""
-    units = Units(machine)
-    for name in (path.name for path in machine.children(ADMIN_UNITS) if path.suffix == ".service"):
-        commands = commands_of_unit(units, name)
-        swapoff = next((each for command in commands for each in command.running("swapoff")), None)
-        if swapoff and name not in units.started(k3s_unit):
-            yield passed(CHECK, f"{swapoff.source} would turn swap off, but {name} is not enabled.")
-
-
-def _jobs(units: Units, k3s_unit: str) -> Iterator[tuple[Job, str]]:
-    """Each with the way to be rid of it."""
-    remove = "Batch pods would have no swap, and the kubelet does not need it off. Remove it"
-    reload = f"{remove}, and run: systemctl daemon-reload"
-    at_start = f"at each start of {k3s_unit}, which comes after k3sprio turns its swap on"
-    for command in commands_of_unit(units, k3s_unit, START_KEYS):
-        yield Job(command, at_start), reload
-    for command in commands_of_unit(units, k3s_unit, ("ExecStop", "ExecStopPost")):
-        yield Job(command, f"whenever {k3s_unit} stops or restarts"), reload
-    for name in sorted(units.started(k3s_unit) - {k3s_unit}):
-        if name.endswith(".service") and not name.startswith(_OURS):
-            for command in commands_of_unit(units, name):
-                yield Job(command, f"at each start of {name}"), reload
-    for job in jobs_outside_units(units.machine):
-        yield job, f"{remove}."
 
 
 def _turns_swap_on(command: Command) -> bool:

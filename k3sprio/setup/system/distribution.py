@@ -1,64 +1,68 @@
 """Advice in the words of the node's own distribution."""
 
-import re
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from k3sprio.model.errors import K3sprioError
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.system.units import read_environment
 
-_RED_HAT = {"rhel", "fedora", "centos"}
-_SUSE = {"suse", "opensuse"}
-_SECURE_PATH = re.compile(
-    r'^[ \t]*Defaults[ \t]+(?:(!)secure_path|secure_path\s*=\s*"?([^"\n]*))', re.M
+
+class Tools(NamedTuple):
+    install: str
+    add_options: str
+    remove_option: str
+
+
+def _with_grub(install: str, update: str) -> Tools:
+    ending = f", run {update}, and reboot."
+    add = "Add {options} to GRUB_CMDLINE_LINUX in /etc/default/grub"
+    return Tools(install, add + ending, "Remove {option} from {files}" + ending)
+
+
+_OSTREE = Tools(
+    "rpm-ostree install",
+    'Run `rpm-ostree kargs --append="{options}"`, and reboot.',
+    "Remove {option} with `rpm-ostree kargs --delete={option}`, and reboot.",
+)
+_RED_HAT = Tools(
+    "dnf install",
+    'Run `grubby --update-kernel=ALL --args="{options}"`, and reboot.',
+    "Remove {option} with `grubby --update-kernel=ALL --remove-args={option}`, and reboot.",
 )
 
 
+def release_ids(machine: Machine) -> set[str]:
+    """Of the distribution, and of those that it is like."""
+    text = machine.peek("/etc/os-release") or machine.peek("/usr/lib/os-release") or ""
+    release = read_environment(text)
+    return set(f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split())
+
+
+def tools_of(machine: Machine) -> Tools:
+    if machine.exists("/usr/bin/rpm-ostree") and machine.exists("/ostree"):
+        return _OSTREE
+    if machine.exists("/usr/sbin/transactional-update"):
+        return _with_grub("transactional-update pkg install", "transactional-update grub.cfg")
+    if release_ids(machine) & {"rhel", "fedora", "centos"}:
+        return _RED_HAT
+    if release_ids(machine) & {"suse", "opensuse"}:
+        return _with_grub("zypper install", "update-bootloader")
+    return _with_grub("apt-get install", "update-grub")
+
+
 def package_command(machine: Machine, package: str) -> str:
-    """The command that installs a package, which is given by Debian's name for it."""
-    rpm = package.removesuffix("-bin")
-    if _is_ostree(machine):
-        return f"rpm-ostree install {rpm}"
-    if _is_like(machine, _RED_HAT):
-        return f"dnf install {rpm}"
-    if _is_like(machine, _SUSE):
-        verb = "transactional-update pkg" if _is_transactional(machine) else "zypper"
-        return f"{verb} install {rpm.replace('btrfs-progs', 'btrfsprogs')}"
-    return f"apt-get install {package}"
-
-
-def grub_option_fix(machine: Machine, options: str) -> str:
-    if _is_ostree(machine):
-        appends = " ".join(f"--append={option}" for option in options.split())
-        return f"Run `rpm-ostree kargs {appends}`, and reboot."
-    if _is_like(machine, _RED_HAT):
-        return f'Run `grubby --update-kernel=ALL --args="{options}"`, and reboot.'
-    update = "update-grub"
-    if _is_like(machine, _SUSE):
-        is_transactional = _is_transactional(machine)
-        update = "transactional-update grub.cfg" if is_transactional else "update-bootloader"
-    return f"Add {options} to GRUB_CMDLINE_LINUX in /etc/default/grub, run {update}, and reboot."
+    command = f"{tools_of(machine).install} {package}"
+    if command.startswith(("zypper", "transactional")):
+        return command.replace("btrfs-progs", "btrfsprogs")
+    return command.replace("apt-get install cryptsetup", "apt-get install cryptsetup-bin")
 
 
 def sudo_finds(machine: Machine, program: Path) -> bool:
-    """RHEL's and SUSE's sudo leave /usr/local/bin out of the path."""
-    main = next(filter(machine.exists, ("/etc/sudoers", "/usr/etc/sudoers")), "/etc/sudoers")
-    drop_ins = machine.children("/etc/sudoers.d") if machine.peek(main) else []
-    files = (main, *(str(path) for path in drop_ins if "." not in path.name))
-    settings = _SECURE_PATH.findall("\n".join(machine.peek(file) or "" for file in files))
-    if not settings or settings[-1][0]:
-        return True
-    return program.parent in map(Path, settings[-1][1].strip().split(":"))
-
-
-def _is_like(machine: Machine, family: set[str]) -> bool:
-    text = machine.peek("/etc/os-release") or machine.peek("/usr/lib/os-release") or ""
-    release = read_environment(text)
-    return not family.isdisjoint(f"{release.get('ID')} {release.get('ID_LIKE')}".split())
-
-
-def _is_ostree(machine: Machine) -> bool:
-    return machine.exists("/usr/bin/rpm-ostree") and machine.exists("/ostree")
-
-
-def _is_transactional(machine: Machine) -> bool:
-    return machine.exists("/usr/sbin/transactional-update")
+    """RHEL's and SUSE's sudo leave /usr/local/bin out of the path. Only root may ask for free."""
+    with suppress(K3sprioError):
+        if machine.live and machine.privileged:
+            folders = machine.run("sudo", "--non-interactive", "printenv", "PATH").split(":")
+            return program.parent in map(Path, folders)
+    return True

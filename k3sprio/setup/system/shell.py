@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
+from k3sprio.model.errors import Fault
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.system.units import UNKNOWN, Source
 
+UNKNOWN = "\N{OBJECT REPLACEMENT CHARACTER}"  # for what is filled in only as a command runs
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "su", "runuser")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "export")
 # Any other program may be a wrapper, as env, nice and sudo are. These run none of their arguments.
@@ -36,6 +37,20 @@ _MAX_WRAPPER_WORDS = 64
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """Where a value was written."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+    def fault(self, message: str, fix: str, place: str = "") -> Fault:
+        return Fault(self.file, message, fix, self.line, place)
+
+
+@dataclass(frozen=True, slots=True)
 class Command:
     words: tuple[str, ...]
     environment: dict[str, str]
@@ -54,22 +69,13 @@ class Command:
                 yield Command(self.words[index:], dict(environment), self.source)
 
 
-def commands_run_by(machine: Machine, command: Command) -> Iterator[Command]:
-    """The command itself, and then those inside it."""
-    return _Reader(machine).command(command, 0)
-
-
-def commands_in_text(machine: Machine, text: str, source: Source) -> Iterator[Command]:
-    """Of a whole script if the source has no line, or else of that line."""
-    return _Reader(machine).script(text, source, {}, 0)
-
-
-class _Reader:
+class ShellReader:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._read: set[str] = set()  # scripts may call each other
 
-    def command(self, command: Command, depth: int) -> Iterator[Command]:
+    def command(self, command: Command, depth: int = 0) -> Iterator[Command]:
+        """The command itself, and then those inside it."""
         yield command
         if depth >= _MAX_DEPTH:
             return
@@ -92,9 +98,9 @@ class _Reader:
             return
 
     def script(
-        self, text: str, source: Source, variables: dict[str, str], depth: int
+        self, text: str, source: Source, variables: dict[str, str], depth: int = 0
     ) -> Iterator[Command]:
-        """It assigns to `variables`, as a sourced script does."""
+        """A whole one if the source has no line. It assigns to `variables`, as if sourced."""
         for number, line in _logical_lines(text):
             where = source if source.line else replace(source, line=number)
             for raw in _simple_commands(line):

@@ -5,11 +5,11 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from k3sprio.model.errors import Fault, InputError, K3sprioError, quoted
+from k3sprio.model.errors import InputError, K3sprioError, quoted
 from k3sprio.setup.machine import Machine
+from k3sprio.setup.system.shell import UNKNOWN, Command, ShellReader, Source
 
 ADMIN_UNITS = Path("/etc/systemd/system")
 # Not in ADMIN_UNITS, where k3s-uninstall.sh would take k3sprio.service for another k3s and give up.
@@ -26,31 +26,6 @@ SEARCH_PATH = (
     Path("/lib/systemd/system"),
 )
 DROP_IN = "90-k3sprio.conf"
-START_KEYS = ("ExecCondition", "ExecStartPre", "ExecStart", "ExecStartPost")
-UNKNOWN = "\N{OBJECT REPLACEMENT CHARACTER}"  # for what is filled in only as a command runs
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    """Where a value was written."""
-
-    file: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return self.file if self.line is None else f"{self.file}:{self.line}"
-
-    def fault(self, message: str, fix: str, place: str = "") -> Fault:
-        return Fault(self.file, message, fix, self.line, place)
-
-
-@dataclass(frozen=True, slots=True)
-class Unit:
-    name: str
-    command: tuple[str, ...]  # ExecStart, unquoted and with its variables filled in
-    command_text: str  # as written
-    command_source: Source
-    environment: dict[str, str]
 
 
 class Units:
@@ -105,51 +80,35 @@ class Units:
     def values(self, name: str, section: str) -> dict[str, str]:
         return {key: value for key, value, _ in self.settings(name, section)}
 
-    def read(self, name: str) -> Unit:
-        environment, lines = self._read_service(name)
-        text, source = (lines.get("ExecStart") or [("", Source(name))])[-1]
-        return Unit(name, _command(text, environment, source), text, source, environment)
+    def listed(self, name: str, key: str) -> list[tuple[str, Source]]:
+        """The values of a service's key that may be repeated. An empty one starts anew."""
+        found: list[tuple[str, Source]] = []
+        for each, value, source in self.settings(name, "Service"):
+            if each == key:
+                value = value.replace("%N", name.removesuffix(".service")).replace("%n", name)
+                found = [*found, (value, source)] if value else []
+        return found
 
-    def commands(
-        self, name: str, keys: Sequence[str]
-    ) -> Iterator[tuple[tuple[str, ...], dict[str, str], Source]]:
-        """The words and the environment of each command under these keys."""
-        environment, lines = self._read_service(name)
-        for key in keys:
-            for text, source in lines.get(key, ()):
-                yield _command(text, environment, source), environment, source
+    def environment(self, name: str) -> dict[str, str]:
+        words = (word for line in self.listed(name, "Environment") for word in _words(*line))
+        environment = dict(word.partition("=")[::2] for word in words)
+        for file, _ in self.listed(name, "EnvironmentFile"):
+            environment |= read_environment(self.machine.read(Path(file.removeprefix("-"))) or "")
+        return environment
 
-    def _read_service(
-        self, name: str
-    ) -> tuple[dict[str, str], dict[str, list[tuple[str, Source]]]]:
-        """The environment, and the lines of each Exec key. An empty value starts a list anew."""
-        environment: dict[str, str] = {}
-        files: list[str] = []
-        lines: dict[str, list[tuple[str, Source]]] = {}
-        for key, value, where in self.settings(name, "Service"):
-            value = value.replace("%N", name.removesuffix(".service")).replace("%n", name)
-            if key.startswith("Exec"):
-                lines[key] = [*lines.get(key, ()), (value, where)] if value else []
-            elif key == "Environment":
-                pairs = dict(word.partition("=")[::2] for word in _words(value, where))
-                environment = environment | pairs if value else {}
-            elif key == "EnvironmentFile":
-                files = [*files, value.removeprefix("-")] if value else []
-        for file in files:
-            environment |= read_environment(self.machine.read(Path(file)) or "")
-        return environment, lines
+    def commands(self, name: str, *keys: str) -> Iterator[Command]:
+        """Those under these keys, each followed by those that it runs."""
+        environment = self.environment(name)
+        for text, source in (line for key in keys for line in self.listed(name, key)):
+            words = _words(bare := text.lstrip("-@:+!"), source)
+            if "@" in text.removesuffix(bare):  # the second word is only argv[0]
+                del words[1:2]
+            filled = tuple(part for word in words for part in _fill(word, environment, source))
+            yield from ShellReader(self.machine).command(Command(filled, environment, source))
 
     def _fragment(self, name: str) -> Path | None:
         paths = self._paths.get(name, ())
         return next((p for p in paths if self.machine.exists(p) or is_null(self.machine, p)), None)
-
-
-def unit_names(machine: Machine) -> set[str]:
-    return Units(machine).names
-
-
-def read_unit(machine: Machine, name: str) -> Unit:
-    return Units(machine).read(name)
 
 
 def is_null(machine: Machine, path: Path) -> bool:
@@ -157,32 +116,24 @@ def is_null(machine: Machine, path: Path) -> bool:
     return machine.resolve(path) == Path("/dev/null")
 
 
-def _command(text: str, environment: dict[str, str], source: Source) -> tuple[str, ...]:
-    bare = text.lstrip("-@:+!")
-    words = _words(bare, source)
-    if "@" in text.removesuffix(bare):  # the second word is only argv[0]
-        del words[1:2]
-    return tuple(filled for word in words for filled in _fill(word, environment, source))
-
-
-def drop_in_files(machine: Machine, folders: Sequence[Path]) -> list[Path]:
+def drop_in_files(machine: Machine, folders: Sequence[Path], suffix: str = ".conf") -> list[Path]:
     """In the order that they are read. A name in an earlier folder hides it in the later ones."""
     paths = (path for folder in reversed(folders) for path in machine.children(folder))
-    by_name = {path.name: path for path in paths if path.suffix == ".conf"}
+    by_name = {path.name: path for path in paths if path.suffix == suffix}
     return [by_name[name] for name in sorted(by_name)]
 
 
 def ini_settings(machine: Machine, path: Path) -> Iterator[tuple[str, str, str, Source]]:
     """Sections, keys and values, in systemd's syntax. A section's header has an empty key."""
     section = ""
-    for number, line in _whole_lines(machine.read(path) or ""):
+    for number, line in whole_lines(machine.read(path) or ""):
         key, _, value = line.partition("=")
         if line.startswith("["):
             section, key, value = line[1:-1], "", ""
         yield section, key.strip(), value.strip(), Source(str(path), number)
 
 
-def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
+def whole_lines(text: str) -> Iterator[tuple[int, str]]:
     """Continued lines joined, each with the number of its first."""
     parts: list[str] = []
     first = 1
@@ -197,7 +148,7 @@ def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def read_environment(text: str) -> dict[str, str]:
-    pairs = (line.partition("=") for _, line in _whole_lines(text) if "=" in line)
+    pairs = (line.partition("=") for _, line in whole_lines(text) if "=" in line)
     return {key.strip(): re.sub(r"""^(["'])(.*)\1$""", r"\2", v.strip()) for key, _, v in pairs}
 
 

@@ -25,7 +25,7 @@ def test_a_space_in_a_name_is_unescaped(tmp_path):
     fill(tmp_path, {"swaps": r"/my\040disk/swap file 8 2 -2", "self/mountinfo": mount})
     procfs = Procfs(str(tmp_path))
     assert procfs.swap_areas() == [SwapArea(Path("/my disk/swap"), 8 * KIB, 2 * KIB)]
-    assert list(procfs.mounts()) == [(Path("/my disk"), "ext4", "/dev/sda1", "8:1")]
+    assert list(procfs.mounts()) == [(Path("/my disk"), "ext4", "/dev/sda1", "8:1", ("rw", "rw"))]
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ class World:
     status: dict | None = None
     live_config: dict = field(default_factory=lambda: {"failSwapOn": False})
     active: set = field(default_factory=lambda: {"k3s.service"})
+    sudo_path: str = "/usr/local/bin:/usr/bin"
     properties: str = ""  # what `systemctl show` has to say besides
     log: list = field(default_factory=list)  # whatever changed something
     now_s: float = 0.0
@@ -143,7 +144,9 @@ class World:
             return f"ActiveState={state}\nInvocationID={self.runs}\n{self.properties}"
         if words[0] == "getent" and not self.path("/run/group").exists():
             raise K3sprioError("no such group")
-        if words[0] not in ("getent", "modprobe") and "--version" not in words:
+        if words[0] == "sudo":
+            return self.sudo_path
+        if words[0] not in ("getent", "modprobe") and not {"--version", "try"} & {*words}:
             self.log.append(f"swap {words[2]}" if words[0] == "sh" else " ".join(words))
             self._obey(words, environment)
         return ""
@@ -208,7 +211,6 @@ class _Service:
 @dataclass(frozen=True)
 class _Machine(Machine):
     world: World = None
-    page_bytes = 16384
 
     @property
     def privileged(self):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from k3sprio.setup.doctor.kernel_checks import boot_option_fix
 from k3sprio.setup.machine import Machine
+from k3sprio.setup.system.boot import option_fix
 from tests.fast.setup.nodes import lay_out
 
 BOOT = "/boot/firmware"
@@ -17,7 +17,7 @@ SUSE = {"/usr/lib/os-release": 'ID="opensuse-leap"\nID_LIKE="suse opensuse"\n'}
 
 @pytest.fixture
 def fix(tmp_path):
-    return lambda files: boot_option_fix(Machine.at(lay_out(tmp_path, files)), "psi=1")
+    return lambda files: option_fix(Machine.at(lay_out(tmp_path, files)), "psi=1")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_where_the_board_is_unknown_every_file_it_might_read_is_named(fix):
     [
         ({}, "run update-grub"),
         (RHEL, 'grubby --update-kernel=ALL --args="psi=1"'),
-        (RHEL | {"/usr/bin/rpm-ostree": "", "/ostree/repo": ""}, "rpm-ostree kargs --append=psi=1"),
+        (RHEL | {"/usr/bin/rpm-ostree": "", "/ostree/repo": ""}, 'kargs --append="psi=1"'),
         (SUSE, "run update-bootloader"),
         (SUSE | {"/usr/sbin/transactional-update": ""}, "transactional-update grub.cfg"),
         ({f"{BOOT}/config.txt": "# Do not modify this file!"}, "/etc/default/raspi-extra-cmdline"),
@@ -88,21 +88,63 @@ def test_each_distribution_gets_its_own_advice(fix, files, advice):
     assert advice in fix(files)
 
 
+V1, V2 = "systemd.unified_cgroup_hierarchy=false", "systemd.unified_cgroup_hierarchy=1"
+GRUB, EXTLINUX = "/etc/default/grub", "/boot/extlinux/extlinux.conf"
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        (
+            {GRUB: f'GRUB_CMDLINE_LINUX_DEFAULT="{V1} quiet"\nGRUB_CMDLINE_LINUX="{V2}"'},
+            f"Remove {V1} from {GRUB}, run update-grub",
+        ),
+        ({f"{GRUB}.d/5.cfg": f"GRUB_CMDLINE_LINUX={V1}"}, f"Remove {V1} from {GRUB}.d/5.cfg,"),
+        (RHEL | {"/boot/loader/entries/a.conf": f"options ro {V1}"}, f"--remove-args={V1}"),
+        ({EXTLINUX: f"  APPEND {V2} {V1}"}, f"Remove {V1} from {EXTLINUX}, and"),
+        ({"/boot/armbianEnv.txt": f"extraargs={V1}"}, f"Remove {V1} from /boot/armbianEnv.txt"),
+        ({f"{BOOT}/cmdline.txt": f"{V1} quiet"}, f"put {V2} in place of {V1}"),
+    ],
+)
+def test_an_option_that_forces_cgroup_v1_is_named(image, k3sprio, files, advice, is_running):
+    kernel = {"/proc/cmdline": f"{V2} {V1}", "/sys/fs/cgroup/memory/tasks": "1"}
+    assert advice in k3sprio("doctor", "--root", image(files | (kernel if is_running else {}))).out
+
+
+@pytest.mark.parametrize(
+    ("text", "is_named"),
+    [
+        (f'#GRUB_CMDLINE_LINUX="{V1}"', False),
+        (f'GRUB_CMDLINE_LINUX_DEFAULT="{V2}"\nGRUB_CMDLINE_LINUX="{V1}"', False),
+        ('GRUB_CMDLINE_LINUX="cgroup_disable=pids,memory"', True),
+        ('GRUB_CMDLINE_LINUX="cgroup_disable=cpuset"', False),
+    ],
+)
+def test_only_an_option_in_force_counts_against_an_image(image, k3sprio, text, is_named):
+    assert (
+        "The image boots with" in k3sprio("doctor", "--root", image({GRUB: text})).out
+    ) == is_named
+
+
+def test_an_option_that_only_the_running_kernel_shows_is_named(fix):
+    assert fix({"/proc/cmdline": "psi=1 psi=0"}).startswith("Remove psi=0 from the boot options")
+
+
 def test_a_missing_tool_comes_from_the_nodes_own_package_manager(node, k3sprio):
     node(RHEL, failing=("cryptsetup",))
     assert "dnf install cryptsetup\n" in k3sprio("install", "--yes", "--encrypt-swap").err
 
 
 @pytest.mark.parametrize(
-    ("files", "is_found"),
+    ("facts", "is_found"),
     [
-        ({}, False),
-        ({"/etc/sudoers.d/path": 'Defaults secure_path="/usr/local/bin/:/usr/bin"'}, True),
-        ({"/etc/sudoers.d/path": "Defaults !secure_path"}, True),
-        ({"/etc/sudoers": "# Defaults secure_path = /bin"}, True),
+        ({"sudo_path": "/sbin:/bin:/usr/sbin:/usr/bin"}, False),
+        ({"sudo_path": "/usr/local/bin/:/usr/bin"}, True),
+        ({"failing": ("sudo",)}, True),
     ],
 )
-def test_a_sudo_that_will_not_find_the_command_is_pointed_out(node, k3sprio, files, is_found):
-    node({"/etc/sudoers": "Defaults    secure_path = /sbin:/bin:/usr/sbin:/usr/bin\n"} | files)
+def test_a_sudo_that_will_not_find_the_command_is_pointed_out(node, k3sprio, facts, is_found):
+    node(**facts)
     assert ("sudo /usr/local/bin/k3sprio selftest" in k3sprio("install", "--yes").out) != is_found
     assert ("sudo does not look in /usr/local/bin" in k3sprio("doctor").out) != is_found

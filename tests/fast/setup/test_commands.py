@@ -27,7 +27,7 @@ def enabled(name, text, target="multi-user.target"):
 def kubelet(image):
     def find(command, script=""):
         files = MOVED | {UNIT: service(f"ExecStart={command}"), "/srv/start": script}
-        return find_kubelet(Machine.at(image(files)), version="1.34")
+        return find_kubelet(Machine.at(image(files)), "", "1.34")
 
     return find
 
@@ -52,7 +52,7 @@ def kubelet(image):
 )
 def test_k3s_is_found_however_it_is_started(kubelet, command, script):
     found = kubelet(command, script)
-    assert (found.unit.command[:2], found.data_dir) == ((K3S, "server"), Path("/srv/k3s"))
+    assert (found.command.words[:2], found.data_dir) == ((K3S, "server"), Path("/srv/k3s"))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_k3s_is_found_however_it_is_started(kubelet, command, script):
     ],
 )
 def test_a_command_that_only_names_it_is_not_k3s(kubelet, command):
-    assert kubelet(command).is_assumed
+    assert not kubelet(command).exec_start
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_node_name_that_is_worked_out_at_start_is_not_guessed(kubelet, command
 
 def test_a_program_in_a_folder_that_is_worked_out_at_start_is_looked_for_in_the_path(kubelet):
     script = '#!/bin/sh\nexec "$(dirname "$0")/k3s" server'
-    assert kubelet("/srv/start", script).unit.command == ("k3s", "server")
+    assert kubelet("/srv/start", script).command.words == ("k3s", "server")
 
 
 def test_a_data_dir_that_is_worked_out_at_start_is_not_guessed(kubelet):
@@ -88,7 +88,7 @@ def test_a_data_dir_that_is_worked_out_at_start_is_not_guessed(kubelet):
 def test_a_wrapped_kubelet_is_found(image):
     unit = service("ExecStart=/usr/bin/nice /usr/bin/kubelet --config /k")
     root = image({UNIT: None, CONFIG: None, f"{ETC}/kubelet.service": unit})
-    assert find_kubelet(Machine.at(root), version="1.34").path_flag("config") == Path("/k")
+    assert find_kubelet(Machine.at(root), "", "1.34").path_flag("config") == Path("/k")
 
 
 @pytest.fixture

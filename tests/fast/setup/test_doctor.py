@@ -123,7 +123,8 @@ def test_zram_is_counted_apart_from_disk_swap(node, doctor, rows, expected):
     assert expected in doctor("swap")
 
 
-def test_swap_on_an_encrypted_sd_card_with_large_pages(node, doctor):
+def test_swap_on_an_encrypted_sd_card_with_large_pages(node, doctor, monkeypatch):
+    monkeypatch.setattr("k3sprio.setup.doctor.swap_checks.PAGE_BYTES", 16384)
     node(
         {
             "/proc/swaps": SWAPS_HEAD + "/swapfile file 4194304 0 0",

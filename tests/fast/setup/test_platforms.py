@@ -1,4 +1,4 @@
-"""Nodes that are not laid out like Debian: late mounts, SELinux, read-only paths, 32 bits."""
+"""Nodes that are not laid out like Debian: late mounts, SELinux, overlays, containers."""
 
 import shutil
 import subprocess
@@ -120,3 +120,80 @@ def test_a_32_bit_system_is_refused(image, k3sprio, bits, e_machine, message):
     done = k3sprio("install", "--root", root, *IMAGE_FLAGS)
     assert (done.code, message in done.err) == (bool(message), True)
     assert message in k3sprio("doctor", "--root", root).out
+
+
+def refusal(k3sprio, root):
+    """What install says last as it refuses. Doctor must fail too, and nothing may change."""
+    as_found = contents(root)
+    done = k3sprio("install", "--root", root, "--k3s-version", "1.34", "--yes")
+    assert (done.code, contents(root), k3sprio("doctor", "--root", root).code) == (1, as_found, 1)
+    return done.err.splitlines()[-1]
+
+
+def overlay(upper, point="/"):
+    return f"30 1 0:21 / {point} rw - overlay overlay rw,lowerdir=/ro,upperdir={upper}/u\n"
+
+
+DISK = RUNNING[MOUNTINFO]
+IN_RAM = "21 1 0:20 / /rw rw - tmpfs tmpfs rw\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({MOUNTINFO: IN_RAM + overlay("/rw")}, "written to / stays in RAM"),
+        ({MOUNTINFO: overlay("/left-in-the-initrd")}, "written to / stays in RAM"),
+        ({MOUNTINFO: DISK + IN_RAM + overlay("/rw", "/etc")}, "written to /etc stays in RAM"),
+        ({MOUNTINFO: DISK + IN_RAM.replace("/rw", "/var")}, "written to /var stays in RAM"),
+        ({MOUNTINFO: "25 1 252:1 / / rw - ext4 /dev/zram1 rw"}, "gone at the next boot"),
+        ({MOUNTINFO: "25 1 7:0 / / ro - squashfs /dev/loop0 ro"}, "/ is mounted read-only"),
+        ({"/etc/os-release": 'ID="nixos"'}, "NixOS"),
+        ({"/usr/local": Path("/nix/store/a"), "/nix/store/a/.keep": ""}, "store must not change"),
+        ({"/sbin/openrc-run": ""}, "without systemd"),
+    ],
+)
+def test_a_system_that_would_not_keep_or_start_the_install_is_refused(
+    image, k3sprio, files, message
+):
+    assert message in refusal(k3sprio, image(files))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {MOUNTINFO: DISK + overlay("/sysroot/var/lib/overlay", "/etc")},
+        {MOUNTINFO: "21 1 8:2 / /rw rw - ext4 /dev/sda2 rw\n" + overlay("/rw")},
+        {"/etc/fstab": "/dev/sda1 / ext4 ro 0 0"},
+        {"/etc/overlayroot.conf": '#overlayroot=tmpfs\noverlayroot=""'},
+    ],
+)
+def test_a_system_that_keeps_what_is_written_is_not(image, k3sprio, files):
+    done = k3sprio("install", "--root", image(files), "--k3s-version", "1.34", "--yes")
+    assert (done.code, "next boot" in done.out) == (0, False)
+
+
+def test_an_image_that_will_boot_into_an_overlay_is_installed_and_warned(image, k3sprio):
+    root = image({"/etc/overlayroot.conf": 'overlayroot="tmpfs:recurse=0"'})
+    done = k3sprio("install", "--root", root, "--k3s-version", "1.34", "--yes", "--json").json
+    assert done["swap"]["file"] is None
+    assert "each boot will lose the history" in "".join(done["warnings"])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"/run/systemd/container": "lxc\n"},
+        {"/proc/1/environ": "TERM=linux\0container=systemd-nspawn\0"},
+        {MOUNTINFO: DISK + "26 25 0:40 /proc/swaps /proc/swaps rw - fuse.lxcfs lxcfs rw"},
+        {MOUNTINFO: overlay("/var/lib/docker/overlay2/a"), "/.dockerenv": ""},
+    ],
+)
+def test_a_container_leaves_swap_to_its_host(node, k3sprio, files):
+    world = node(files | {"/proc/swaps": "none virtual 524288 0 0"})
+    done, doctor = k3sprio("install", "--yes"), k3sprio("doctor").out
+    assert "Swap: k3sprio adds none" in done.out
+    assert all("so swap is set on its host" in said for said in (done.out, doctor))
+    assert "install --" not in doctor
+    for kind in ("file:1Gi", "zram"):
+        assert "is a container" in k3sprio("install", "--yes", "--swap", kind).err
+    assert not any(line.startswith("swap") for line in world.log)

@@ -58,6 +58,7 @@ class Installer:
         for tool in (root / "tools").iterdir():
             tool.chmod(0o755)
         paths = ("/opt/k3sprio", "/usr/local/", "/etc/systemd/system", "/var/lib/k3sprio")
+        paths += ("/etc/NIXOS",)
         places = {path: f"{root}{path}" for path in paths}
         self.script = moved(INSTALLER, root / "source/install.sh", places)
 
@@ -124,6 +125,12 @@ def test_a_read_only_path_is_named_before_any_download(installer):
         f"{installer.root}/usr/local/lib, but {installer.root}/usr/local is read-only"
         in done.stderr
     )
+    assert not (installer.root / "pip").exists()
+
+
+def test_nixos_is_named_before_any_download(installer):
+    lay_out(installer.root, {"etc/NIXOS": ""})
+    assert "On NixOS" in installer().stderr
     assert not (installer.root / "pip").exists()
 
 

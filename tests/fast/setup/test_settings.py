@@ -64,7 +64,7 @@ def install(image, k3sprio):
     ],
 )
 def test_lists_are_merged_as_k3s_merges_them(image, files, expected):
-    kubelet = find_kubelet(Machine.at(image(files)), version="1.34")
+    kubelet = find_kubelet(Machine.at(image(files)), "", "1.34")
     assert [value.data for value in kubelet.k3s.values("kubelet-arg")] == expected
 
 
@@ -156,6 +156,58 @@ def test_a_later_file_that_wipes_our_argument_is_refused(install):
 def test_a_wiped_list_of_the_users_is_pointed_out(install):
     done = install({CONFIG: "kubelet-arg: v=1", f"{DROP_INS}/a.yaml": "kubelet-arg: v=2"})
     assert f"a.yaml:1: kubelet-arg: throws away the list at {CONFIG}:1" in done.out
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({CONFIG: "kubelet-arg: v=1\ndebug: true\nkubelet-arg: max-pods=9"}, ":3: kubelet-arg: th"),
+        ({CONFIG: "disable:\n- traefik\ndisable:\n- servicelb"}, "write `disable+:` here"),
+        ({CONFIG: "tls-san: a", f"{DROP_INS}/a.yaml": "tls-san: b"}, "write `tls-san+:` here"),
+        ({CONFIG: "node-ip: 10.0.0.1\nnode-ip: 10.0.0.2"}, f"the value at {CONFIG}:1"),
+        (
+            {f"{KUBELET_DIR}/50-a.conf": f"{KUBELET_HEAD}kubeReserved: {{}}\nkubeReserved: {{}}"},
+            "50-a.conf:4: kubeReserved: is given twice",
+        ),
+    ],
+)
+def test_what_a_repeated_key_loses_is_pointed_out(install, files, message):
+    done = install(files)
+    assert (done.code, message in done.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {CONFIG: "debug: true\ndebug: true"},
+        {CONFIG: "disable: [traefik]\ndisable: [traefik, servicelb]"},
+        {CONFIG: "disable: traefik\ndisable+: servicelb"},
+        {CONFIG: "node-ip: 10.0.0.1", f"{DROP_INS}/a.yaml": "node-ip: 10.0.0.2"},
+    ],
+)
+def test_a_repeat_that_loses_nothing_or_is_meant_is_no_warning(install, files):
+    assert "throws away" not in install(files).out
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({CONFIG: "kubelet-arg: cgroups-per-qos=false"}, f"{CONFIG}:1: cgroups-per-qos"),
+        ({UNIT: unit_text("--kubelet-arg=--cgroups-per-qos=0")}, f"{UNIT}:6: cgroups-per-qos"),
+        ({f"{KUBELET_DIR}/a.conf": f"{KUBELET_HEAD}cgroupsPerQOS: false"}, "a.conf:3: cgroups-per"),
+        ({CONFIG: "kubelet-arg: cgroup-root=/edge"}, "(cgroupRoot) is /edge"),
+        ({UNIT: unit_text("--rootless")}, "a user's own cgroups"),
+        ({CONFIG: "disable-agent: true"}, "runs no kubelet"),
+    ],
+)
+def test_pods_outside_the_kubepods_cgroup_are_refused(install, files, message):
+    done = install(files)
+    assert (done.code, message in done.err) == (1, True)
+
+
+def test_a_flag_can_bring_the_pods_cgroups_back(install):
+    files = {f"{KUBELET_DIR}/a.conf": f"{KUBELET_HEAD}cgroupsPerQOS: false\ncgroupRoot: /"}
+    assert install(files | {CONFIG: "kubelet-arg: cgroups-per-qos"}).code == 0
 
 
 def test_a_flag_that_would_stop_the_kubelet_once_swap_is_on_is_refused(install):

@@ -12,6 +12,7 @@ ETC, LIB = "/etc/systemd/system", "/usr/lib/systemd/system"
 GENERATOR, VENDOR = "/etc/systemd/zram-generator.conf", "/usr/lib/systemd/zram-generator.conf"
 FSTAB = {"/etc/fstab": "/swap.img none swap sw 0 0"}
 ZRAM, NONE = [("/dev/zram0", None)], []
+RULES = "/etc/udev/rules.d/9.rules"
 NULL = Path("/dev/null")
 
 
@@ -71,6 +72,32 @@ def enabled(name, text="[Service]", target="multi-user.target"):
         ),
         (enabled("dphys-swapfile.service") | {"/etc/dphys-swapfile": "CONF_SWAPSIZE=0"}, NONE),
         (enabled("mine.service", "[Service]\nExecStart=/sbin/swapon -p 9 /dev/zram0"), ZRAM),
+        ({"/boot/user-data": "swap: {filename: /s, size: auto}"}, [("/s", None)]),
+        ({"/boot/user-data": "swap: {size: 0}"}, NONE),
+        (enabled("zram-init.service"), ZRAM),
+        (enabled("log2zram.service"), NONE),
+        (
+            {RULES: 'KERNEL=="zram0", RUN+="/sbin/mkswap /dev/zram0", RUN+="swapon /dev/zram0"'},
+            ZRAM,
+        ),
+        ({RULES: 'KERNEL=="zram0", \\\n RUN="/bin/sh -c \'mkswap %N && swapon -p9 %N\'"'}, ZRAM),
+        ({RULES: 'KERNEL=="zram[0-3]", RUN{program}+="/sbin/swapon /dev/$kernel"'}, ZRAM),
+        ({RULES: 'KERNEL=="sdb2", RUN+="/sbin/swapon $env{DEVNAME}"'}, [("/dev/sdb2", None)]),
+        ({RULES: '#KERNEL=="zram0", RUN+="/sbin/swapon /dev/zram0"'}, NONE),
+        ({RULES: 'KERNEL=="zram0", ATTR{disksize}="1G", RUN+="/sbin/mkfs.ext4 %N"'}, NONE),
+        ({RULES: NULL, "/usr/lib/udev/rules.d/9.rules": 'RUN+="swapon /dev/zram0"'}, NONE),
+        (
+            {
+                RULES: 'KERNEL=="zram0", ENV{SYSTEMD_WANTS}+="ram.service"',
+                f"{ETC}/ram.service": "[Service]\nExecStart=/sbin/swapon /dev/zram0",
+            },
+            ZRAM,
+        ),
+        (
+            {"/etc/crontab": "@reboot root /opt/s", "/opt/s": "#!/bin/sh\n\nswapon /dev/zram0"},
+            ZRAM,
+        ),
+        ({"/etc/crontab": "0 3 * * * root swapon /dev/zram0"}, NONE),
         ({"/etc/rc.local": "for i in 0 1; do swapon /dev/zram$i; done"}, ZRAM),
     ],
 )

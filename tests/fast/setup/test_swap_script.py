@@ -37,3 +37,13 @@ def test_a_file_is_made_only_if_enough_stays_free(swap, tmp_path, free_percent, 
     file = tmp_path / "folder/swapfile"
     done = swap("create", SWAP_FILE=str(file), FILE_MIB="1", FREE_PERCENT=free_percent)
     assert (file.exists(), "No room" not in done.stderr) == (is_made, is_made)
+
+
+def test_a_folder_that_is_not_there_yet_is_made(swap, tmp_path):
+    file = tmp_path / "new/disk/k3sprio-swap/swapfile"
+    assert swap("create", SWAP_FILE=str(file), FILE_MIB="1", FREE_PERCENT="0").returncode == 0
+    assert [path.stat().st_mode & 0o777 for path in (file, *file.parents[:2])] == [
+        0o600,
+        0o700,
+        0o755,
+    ]
