@@ -7,7 +7,9 @@ import select
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from k3sprio.model.errors import K3sprioError
 
@@ -44,6 +46,8 @@ class Worker:
 
     def start(self) -> None:
         self._thread.start()
+        with suppress(OSError):  # Python tells the kernel, and so `top -H`, only from 3.14 on.
+            Path(f"/proc/self/task/{self._thread.native_id}/comm").write_text(self._thread.name)
 
     def wake(self) -> None:
         """Ends the current `wait`, or else the next one, so that no change is missed."""
