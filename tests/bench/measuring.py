@@ -1,8 +1,7 @@
-"""Samples, and how the lab's benchmarks take and show them."""
+"""Samples, and how the benchmarks show them."""
 
 import os
 import statistics
-import time
 from collections import defaultdict
 
 ROUNDS = int(os.environ.get("K3SPRIO_BENCH_ROUNDS", "3"))
@@ -43,35 +42,3 @@ class Samples(defaultdict):
         verdict = "met" if worse * ratio <= worse * target else "missed"
         print(f"\n{self.title}, {setup}: {ratio:.3g} times (target {target}: {verdict})")
         assert worse * ratio <= worse * regression
-
-
-def timed_start(ns, manifest):
-    """A pod, and the seconds from its creation until the API server says that it runs."""
-    began = time.monotonic()
-    pod = ns.start(manifest)
-    return pod, time.monotonic() - began
-
-
-def count_cpus(read_cpu_s):
-    """Gives a function that tells how fast each count of CPU seconds has risen since now."""
-    before_s, began_s = {name: read() for name, read in read_cpu_s.items()}, time.monotonic()
-
-    def cpus():
-        took_s = time.monotonic() - began_s
-        return {name: (read() - before_s[name]) / took_s for name, read in read_cpu_s.items()}
-
-    return cpus
-
-
-def rates(workers, duration_s):
-    """Each worker's steps per second and CPUs, by its own clock."""
-    before = [worker.ask(timeout_s=30) for worker in workers]
-    time.sleep(duration_s)
-    after = [worker.ask(timeout_s=30) for worker in workers]
-    found = []
-    for first, last in zip(before, after, strict=True):
-        steps, cpu_us, clock_us = (
-            last[key] - first[key] for key in ("steps", "cpu_us", "clock_us")
-        )
-        found.append((steps * 1e6 / clock_us, cpu_us / clock_us))
-    return found

@@ -2,28 +2,24 @@
 
 Two alike pods read all their memory again and again, on a CPU each. They run side by side, since
 the emulator's speed wanders from one minute to the next. The one that is not copied is a normal
-pod with batch work's CPU weight: two batch pods would exceed the CPU pool, and one be throttled.
+pod with batch work's CPU weight.
 """
 
 import time
 
-import pytest
-
-from tests.bench.measuring import ROUNDS, Samples
+from tests.bench.pairing import ROUNDS, Figure
 from tests.lab.harness import pods
 from tests.lab.scenarios import sweeping_batch, wait_copied
 
 EACH_MIB = 500
-PLAIN, COPIED = "not copied", "copied"
+PLAIN, COPIED, SIZE = "not copied", "copied", "the pod's size"
 
 
-@pytest.fixture(scope="module")
-def measured(lab):
-    speeds = Samples("Batch work's speed, from its start until it has a copy", "steps/s")
-    written = Samples("Written to swap", "MiB")
+def test_copying_ahead(lab, ns):
+    speeds = Figure("Batch work's speed, from its start until it has a copy", "steps/s")
+    written = Figure("Written to swap", "MiB")
     lab.swap_on()
     lab.service.start()
-    ns = lab.namespace()
     plain = pods.worker(mib=EACH_MIB, threads=1, requests=pods.resources(memory="1Mi"))
     for _ in range(ROUNDS):
         before_mib, cpu_s = lab.swapped_mib()[1], lab.service.cpu_s()
@@ -39,23 +35,14 @@ def measured(lab):
             steps, cpu_us, clock_us = (
                 last[key] - first[setup][key] for key in ("steps", "cpu_us", "clock_us")
             )
-            speeds[setup].append(steps * 1e6 / clock_us)
+            speeds.add(setup, steps * 1e6 / clock_us)
             print(
                 f"\n{setup}: {cpu_us / clock_us:.3f} CPUs, {steps * 1e6 / cpu_us:.4g} steps/CPU s"
             )
-        written["the pod's size"].append(EACH_MIB)
-        written[COPIED].append(lab.swapped_mib()[1] - before_mib)
+        written.add(SIZE, EACH_MIB)
+        written.add(COPIED, lab.swapped_mib()[1] - before_mib)
         took_s, cpu_s = time.monotonic() - began_s, lab.service.cpu_s() - cpu_s
         print(f"\nCopied after {took_s:.0f} s, with {cpu_s:.1f} s of CPU for the whole service")
         ns.empty()
-    speeds.show()
-    written.show()
-    return speeds, written
-
-
-def test_batch_keeps_its_speed(measured):
-    measured[0].judge(COPIED, target=0.97, regression=0.8)
-
-
-def test_it_writes_one_copy(measured):
-    measured[1].judge(COPIED, target=1.05, regression=1.3)
+    speeds.compare(PLAIN, COPIED, at_least=0.97)
+    written.compare(SIZE, COPIED, at_most=1.05)

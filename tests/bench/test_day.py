@@ -1,167 +1,224 @@
-"""A day in the life of a small site, on stock Kubernetes in two set-ups and with k3sprio.
+"""Two days in the life of a small site: one of short batch Jobs, and one of long ones.
 
-K3SPRIO_BENCH_MINUTES says how long each set-up runs. All that is measured is read from the API
-server, or by the camera itself, so measuring costs the box nothing.
+Each arm has a window of whole minutes in each round, since a CronJob knows nothing shorter. The
+first half minute is for changing arms. The camera stays, and the queue of Jobs begins afresh.
 """
 
 import json
+import math
 import os
 import statistics
 import time
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import pytest
 
 from k3sprio.kube.timestamps import parse_time
 from tests.bench import small_site as site
 from tests.bench.chart import draw
-from tests.bench.measuring import Samples
-from tests.lab.harness import pods, programs, wait_for
+from tests.bench.pairing import IDLE, NEVER, OURS, STOCK, Figure, alternate, report
+from tests.lab.harness import api, pods, wait_for
 from tests.lab.harness.live import Pod
 from tests.lab.harness.settings import REPO
 
-MINUTES = int(os.environ.get("K3SPRIO_BENCH_MINUTES", "30"))
-ALONE, PREEMPTING, WAITING, OURS = "no batch work", "stock", "stock, Never", "k3sprio"
-SETUPS = ALONE, PREEMPTING, WAITING, OURS
-ALONE_MINUTES = min(MINUTES, 10)
-QUEUE_DEPTH, LEAD_IN_S, POLL_S = 6, 20, 2
-
-
-@dataclass
-class Day:
-    finished: list = field(default_factory=list)  # each Job's program, and its seconds of running
-    lost_s: list = field(default_factory=list)  # how long each killed pod had run
-    frames_late_ms: list = field(default_factory=list)
-    cron_late_s: list = field(default_factory=list)  # from when a run was due until its end
-    swapped_mib: float = 0
-    idle_cpus: float = 0
+# k3sprio lies between the arms that it is held against most.
+ARMS = STOCK, NEVER, OURS, IDLE
+DAY_MINUTES = int(os.environ.get("K3SPRIO_BENCH_MINUTES", "12"))
+WINDOW_MINUTES = int(os.environ.get("K3SPRIO_BENCH_WINDOW_MINUTES", "3"))
+ROUNDS = max(1, round(DAY_MINUTES / (WINDOW_MINUTES * len(ARMS))))
+# A window ends just before the full minute, at which the CronJob may be due again.
+SWITCH_S, EARLY_S = 30, 2
+MEASURED_S = 60 * WINDOW_MINUTES - SWITCH_S - EARLY_S
+QUEUE_DEPTH, POLL_S = 6, 2
 
 
 class Queue:
-    """Keeps a few batch Jobs unfinished, and notes what becomes of their pods."""
+    """Keeps a few batch Jobs unfinished, and notes which of their pods are lost."""
 
-    def __init__(self, lab, ns, day):
-        self.lab, self.ns, self.day = lab, ns, day
-        self.submitted, self.settled = 0, set()
+    def __init__(self, ns, tasks):
+        self.ns, self.upcoming = ns, cycle(tasks)
+        self.tasks_by_job, self.pods_by_name, self.lost = {}, {}, set()
 
     def tend(self):
-        batch = self.lab.api.get(f"{self.ns.path}/pods?labelSelector={pods.ROLE}=batch")
-        for pod in batch["items"]:
-            if pod["metadata"]["uid"] not in self.settled:
-                self._settle(pod)
-        while self.submitted - len(self.day.finished) < QUEUE_DEPTH:
-            self.ns.create(site.batch_job(self.submitted))
-            self.submitted += 1
+        listed = api.get(f"{self.ns.path}/pods?labelSelector={pods.ROLE}=batch")["items"]
+        earlier = self.pods_by_name
+        self.pods_by_name = {pod["metadata"]["name"]: pod for pod in listed}
+        for name in (earlier.keys() | self.pods_by_name.keys()) - self.lost:
+            if cause := cause_of_loss(self.pods_by_name.get(name)):
+                print(f"  {name} was lost: {cause}", flush=True)
+                self.lost.add(name)
+        # A Job that fails for good gives up its place too.
+        unfinished = sum(not has_ended(job) for job in jobs(self.ns, "batch"))
+        for _ in range(QUEUE_DEPTH - unfinished):
+            task = next(self.upcoming)
+            name = f"batch-{len(self.tasks_by_job)}-{task.program.name}"
+            self.ns.create(task.job(name))
+            self.tasks_by_job[name] = task
 
-    def _settle(self, pod):
-        status, name = pod["status"], pod["metadata"]["name"]
-        ran_s = time.time() - parse_time(status["startTime"]) if "startTime" in status else 0
-        if status["phase"] == "Succeeded":
-            program = site.program_of(pod)
-            assert programs.result_in(Pod(self.ns, name).logs()) == program.undisturbed_result()
-            self.day.finished.append((program.name, ran_s))
-        elif status["phase"] == "Failed" or "deletionTimestamp" in pod["metadata"]:
-            self.day.lost_s.append(ran_s)
-        else:
-            return
-        print(f"  {name}: {status['phase']} after {ran_s:.0f} s")
-        self.settled.add(pod["metadata"]["uid"])
-
-
-def counters(lab):
-    return lab.swapped_mib()[1], lab.idle_cpu_s()
-
-
-def cron_ends_s(lab, ns):
-    jobs = lab.api.get(f"/apis/batch/v1/namespaces/{ns.name}/jobs")["items"]
-    runs = (job for job in jobs if job["metadata"]["name"].startswith("urgent"))
-    ends = (job["status"].get("completionTime") for job in runs)
-    return [parse_time(end) if end else time.time() for end in ends]
+    def points(self, until_epoch_s):
+        """Unfinished Jobs count as far as they got, and lost pods as nothing."""
+        by_job = {}
+        for name, pod in self.pods_by_name.items():
+            if name not in self.lost and pod["status"]["phase"] != "Pending":
+                job, log = pod["metadata"]["labels"]["job-name"], Pod(self.ns, name).timed_logs()
+                by_job[job] = self.tasks_by_job[job].points(log, until_epoch_s)
+        print("  Points by Job:", {job: round(points) for job, points in by_job.items()})
+        return sum(by_job.values())
 
 
-def live(lab, setup):
-    ns, day = lab.namespace(), Day()
-    minutes = ALONE_MINUTES if setup == ALONE else MINUTES
-    priority_class = pods.NEVER_CLASS if setup == WAITING else pods.URGENT_CLASS
-    begin_s = int(time.time() + LEAD_IN_S) // 60 * 60 + 60  # a CronJob knows only whole minutes
-    camera = ns.start(site.camera(begin_s, minutes, priority_class))
-    cronjob, due_s = site.cronjob(begin_s, minutes, priority_class)
-    ns.create(cronjob)
-    time.sleep(begin_s - time.time())
-
-    print(f"\n{setup}, for {minutes} minutes")
-    queue, (swapped_mib, idle_s) = Queue(lab, ns, day), counters(lab)
-    while time.time() < begin_s + 60 * minutes:
-        if setup != ALONE:
-            queue.tend()
-        time.sleep(POLL_S)
-    swapped_after_mib, idle_after_s = counters(lab)
-
-    day.swapped_mib = swapped_after_mib - swapped_mib
-    day.idle_cpus = (idle_after_s - idle_s) / (60 * minutes)
-    day.cron_late_s = [end - due for end, due in zip(cron_ends_s(lab, ns), due_s, strict=True)]
-    wait_for(lambda: camera.phase() == "Succeeded", 120, "the camera to end")
-    day.frames_late_ms = json.loads(camera.logs())
-    median_ms = statistics.median(day.frames_late_ms)
-    print(f"  {day.idle_cpus:.2f} CPUs idle; the median frame took {median_ms:.0f} ms")
-    print(f"  {len(day.finished)} Jobs finished, and {len(day.lost_s)} pods were lost")
-    ns.delete()
-    return day
+def cause_of_loss(pod):
+    if pod is None or "deletionTimestamp" in pod["metadata"]:
+        return "it was deleted"
+    status = pod["status"]
+    containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+    if status["phase"] == "Failed" or any(each["restartCount"] for each in containers):
+        return status.get("reason") or [(each["state"], each["lastState"]) for each in containers]
+    return None
 
 
-def summarise(days):
-    """A finished Job counts as the shortest time that its program took in any set-up."""
-    runs = sorted((run for day in days.values() for run in day.finished), reverse=True)
-    worth_s = dict(runs)
-    print("\nSeconds that each Job counts as:", {k: round(v) for k, v in worth_s.items()})
-    found = {
-        "finished": Samples("Batch work finished", "minutes"),
-        "lost": Samples("Batch work lost", "minutes"),
-        "p99": Samples("The camera's frames, p99", "ms"),
-        "cron": Samples("The CronJob, from due to done", "s"),
-        "swapped": Samples("Written to swap", "MiB"),
-    }
-    for setup, day in days.items():
-        found["p99"][setup].append(statistics.quantiles(day.frames_late_ms, n=100)[-1])
-        found["cron"][setup] += day.cron_late_s
-        if setup != ALONE:
-            found["finished"][setup].append(sum(worth_s[name] for name, _ in day.finished) / 60)
-            found["lost"][setup].append(sum(day.lost_s) / 60)
-            found["swapped"][setup].append(day.swapped_mib)
-    return found
+def jobs(ns, prefix):
+    items = api.get(f"/apis/batch/v1/namespaces/{ns.name}/jobs")["items"]
+    return [job for job in items if job["metadata"]["name"].startswith(prefix)]
+
+
+def has_ended(job):
+    return any(c["type"] in ("Complete", "Failed") for c in job["status"].get("conditions", []))
+
+
+def due_to_done_s(ns, due_epoch_s):
+    """A run that is not done counts as if it ended now."""
+    (job,) = jobs(ns, f"urgent-{due_epoch_s // 60}")
+    assert not job["status"].get("failed"), job["status"]
+    if done := job["status"].get("completionTime"):
+        return parse_time(done) - due_epoch_s
+    print("  A run of the urgent Job was not done, so its time is a lower bound.")
+    return time.time() - due_epoch_s
+
+
+class Day:
+    def __init__(self, lab, camera, name, tasks, period_s):
+        self.lab, self.camera, self.tasks, self.period_s = lab, camera, tasks, period_s
+        self.name, self.ns, self.our_due_epochs_s = name, lab.namespace(), []
+        self.work = Figure(f"{name}: batch work", "points")
+        self.lost = Figure(f"{name}: batch pods lost", "pods")
+        self.urgent = Figure(f"{name}: the urgent Job from due to done", "s")
+        self.p99 = Figure(f"{name}: the camera's p99", "ms")
+        self.frame_cpu = Figure(f"{name}: a frame's CPU time, which shows drift", "ms")
+        self.swapped = Figure(f"{name}: written to swap", "MiB")
+        self.idle = Figure(f"{name}: idle", "CPUs")
+        self.service = Figure(f"{name}: the service's CPU", "CPUs")
+
+    def live(self):
+        for arm in alternate(self.lab, ARMS, ROUNDS):
+            self.ns.empty()
+            self._window(arm)
+            self.ns.end_pods()
+        self.ns.delete()
+        assert self.camera.restarts() == 0
+        self._report()
+
+    def _window(self, arm):
+        begin_s = math.ceil((time.time() - SWITCH_S) / 60) * 60 + SWITCH_S
+        end_s = begin_s + MEASURED_S
+        due_epochs_s = sorted(range(end_s + EARLY_S - 60, begin_s, -self.period_s))
+        # With the run after the window in its schedule, the CronJob shows its true period.
+        schedule = [*due_epochs_s, due_epochs_s[-1] + self.period_s]
+        address, queue = self.camera.get()["status"]["podIP"], Queue(self.ns, self.tasks)
+        print(f"  It begins in {begin_s - time.time():.0f} s.", flush=True)
+        with ThreadPoolExecutor() as pool:
+            film = f"/{begin_s}/{MEASURED_S}"
+            filming = pool.submit(api.fetch, address, pods.PORT, film, MEASURED_S + 180)
+            time.sleep(max(0, begin_s - EARLY_S - time.time()))
+            before = self._counters(arm)  # before the first frame, which it would delay
+            time.sleep(max(0, begin_s - time.time()))
+            self.ns.create(
+                site.cronjob(schedule, pods.NEVER_CLASS if arm == NEVER else pods.URGENT_CLASS)
+            )
+            while (left_s := end_s - time.time()) > 0:
+                if arm != IDLE:
+                    queue.tend()
+                time.sleep(min(left_s, POLL_S))
+            cronjob = f"/apis/batch/v1/namespaces/{self.ns.name}/cronjobs/urgent"
+            api.patch(cronjob, {"spec": {"suspend": True}})
+            self.urgent.add(arm, *(due_to_done_s(self.ns, due_s) for due_s in due_epochs_s))
+            used = {key: count - before.get(key, 0) for key, count in self._counters(arm).items()}
+            frames = json.loads(filming.result())
+
+        self.p99.add(arm, statistics.quantiles(frames["late_ms"], n=100)[-1])
+        self.frame_cpu.add(arm, statistics.median(frames["cpu_ms"]))
+        took_s = used.pop("clock_s")
+        self.idle.add(arm, used.pop("idle_s") / took_s)
+        self.swapped.add(arm, used.pop("swapped_mib"))
+        if arm != IDLE:
+            self.work.add(arm, queue.points(end_s))
+            self.lost.add(arm, len(queue.lost))
+        if arm == OURS:
+            self.our_due_epochs_s += due_epochs_s
+            self.service.add(arm, (total_s := used.pop("service_s")) / took_s)
+            used["threads that ended"] = max(0, total_s - sum(used.values()))
+            for thread, cpu_s in sorted(used.items(), key=lambda item: -item[1]):
+                if cpus := round(cpu_s / took_s, 3):
+                    print(f"    {cpus:.3f} {thread}")
+
+    def _counters(self, arm):
+        lab = self.lab
+        counters = {"clock_s": time.monotonic(), "idle_s": lab.idle_cpu_s()}
+        if arm == OURS:
+            counters |= {"service_s": lab.service.cpu_s(), **lab.service.cpu_s_by_thread()}
+        return counters | {"swapped_mib": lab.swapped_mib()[1]}
+
+    def _report(self):
+        entries = self.lab.service.report("history --action reserve")["entries"]
+        times_s = [parse_time(e["time"]) for e in entries if e["reason"] == "cronjob-due"]
+        runs = self.our_due_epochs_s
+        reserved = sum(any(0 <= due - at < self.period_s for at in times_s) for due in runs)
+        title = f"{self.name}: CronJob runs that had a reservation"
+        print()
+        report(title, [reserved], f"of {len(runs)}", at_least=len(runs))
+        self.p99.compare(IDLE, at_most=1.25)
+        self.urgent.compare(IDLE, at_most=1.25)
+        for arm in (STOCK, NEVER):
+            self.p99.compare(IDLE, arm)
+            self.urgent.compare(IDLE, arm)
+            self.lost.report(arm)
+        self.lost.report(at_most=0)
+        self.swapped.report()
+        self.frame_cpu.compare(NEVER)
+        self.service.report(at_most=0.05)
+
+    def conclude(self, chart):
+        draw([self.work, self.lost, self.p99, self.urgent], REPO / "docs" / chart)
+        assert all(self.work[OURS]), "No batch work was done."
+        assert not any(self.lost[OURS]), "Batch work was lost."
 
 
 @pytest.fixture(scope="module")
-def days(lab):
-    """The stock set-ups have the same swap, which their pods may not use."""
+def camera(lab):
+    """The stock arms have the same swap, which their pods may not use."""
     lab.swap_on()
-    lab.api.ensure(pods.priority_class(pods.NEVER_CLASS, preemptionPolicy="Never"))
-    days = {}
-    for setup in SETUPS:
-        if setup == OURS:
-            lab.service.start()
-        days[setup] = live(lab, setup)
-    return days
+    api.ensure(pods.priority_class(pods.NEVER_CLASS, preemptionPolicy="Never"))
+    pod = lab.namespace().start(site.camera())
+    wait_for(lambda: "ready" in pod.logs(), 120, "the camera", poll_s=1)
+    return pod
 
 
-@pytest.fixture(scope="module")
-def found(days):
-    found = summarise(days)
-    for samples in found.values():
-        samples.show()
-    draw(list(found.values()), REPO / "docs/day.svg")
-    return found
+def test_short_jobs(lab, camera):
+    day = Day(lab, camera, "Short Jobs", site.SHORT_TASKS, period_s=60 * WINDOW_MINUTES)
+    day.live()
+    day.urgent.compare(NEVER)
+    worse, better = sorted((STOCK, NEVER), key=day.work.median)
+    day.work.compare(worse)
+    day.work.compare(better, at_least=1.15)
+    day.conclude("day.svg")
 
 
-def test_batch_work_finished(found):
-    better = max((PREEMPTING, WAITING), key=found["finished"].median)
-    found["finished"].judge(OURS, target=1.5, regression=0.5, baseline=better)
-
-
-def test_the_cameras_p99(found):
-    found["p99"].judge(OURS, target=1.1, regression=10)
-
-
-def test_no_batch_work_is_lost(days):
-    assert days[OURS].finished
-    assert not days[OURS].lost_s
+def test_long_jobs(lab, camera):
+    """A window ends as a run falls due, when stock preemption has the most unfinished work."""
+    period_s = 60 * max(1, WINDOW_MINUTES // 3)
+    day = Day(lab, camera, "Long Jobs", site.long_tasks(2 * period_s), period_s)
+    day.live()
+    day.urgent.compare(NEVER, at_most=0.5)
+    day.work.compare(NEVER)
+    day.work.compare(STOCK, at_least=2)
+    day.conclude("long-day.svg")

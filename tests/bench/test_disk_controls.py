@@ -3,7 +3,8 @@
 import pytest
 
 from tests.bench.measuring import Samples
-from tests.bench.test_disk import IDLE, WRITERS, synced_writes_s
+from tests.bench.pairing import IDLE, report
+from tests.bench.test_disk import WRITERS, synced_writes_s
 from tests.lab.harness import pods
 from tests.lab.scenarios import disk_writer
 
@@ -39,4 +40,5 @@ def test_io_max_shields_a_synced_write(lab, ns, kind):
         writer.wait_gone()
         lab.run(f"{PRELUDE}{UNDO}; rm /swap/batch")
     found.show()
-    found.judge("io.max", target=1.2, regression=2.5)
+    ratios = [time_s / found.median(IDLE) for time_s in found["io.max"]]
+    report(f"{found.title}, io.max against the idle node", ratios, "times", at_most=1.2)

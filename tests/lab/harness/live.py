@@ -132,6 +132,10 @@ class Pod:
     def logs(self, container="main"):
         return api.request("GET", f"{self.path}/log?container={container}")
 
+    def timed_logs(self):
+        """Each line begins with the time at which it was printed."""
+        return api.request("GET", f"{self.path}/log?container=main&timestamps=true")
+
     def delete(self):
         api.delete(self.path)
 
@@ -168,7 +172,6 @@ class Pod:
         return guest.run(f'echo "$(<{self.cgroup_path(container)}/{file})"')
 
     def is_frozen(self, container="main"):
-        """True while paused, but for the moments in which a pod that keeps its probes is woken."""
         return "frozen 1" in guest.run(f"cat {self.leaf_cgroup_path(container)}/cgroup.events")
 
     def pid(self):

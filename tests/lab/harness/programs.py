@@ -3,6 +3,7 @@
 Each prints "working" once it is loaded, and ends with a line of "result ..." that covers all its
 memory or work. It ends when /tmp/finish exists, or else when its work is done. All but ffmpeg take
 the amount of that work as an argument, in passes or transactions, and have no end without it.
+Work that has an end prints "progress N" as it goes, in those units or in frames.
 """
 
 import re

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 from k3sprio.control.client import Client
@@ -18,6 +18,7 @@ from .waiting import wait_for
 
 FIRST_RELEASE = "c985076"
 CONFIG = "/etc/k3sprio/config.yaml"
+CGROUP = "/sys/fs/cgroup/system.slice/k3sprio.service"
 UNITS = "/usr/local/lib/systemd/system"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 LAUNCHER = f"""#!{GUEST_VENV}/bin/python
@@ -32,15 +33,15 @@ Environment=KUBECONFIG=/etc/kubeconfig K3SPRIO_NODE_NAME={NODE_NAME}
 """
 
 
-def sync(source=REPO):
+def sync():
     """Copy the package and the unit to the box, if they differ from what is there."""
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         packages = root / GUEST_PACKAGES.lstrip("/")
         ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(source / "k3sprio", packages / "k3sprio", ignore=ignore)
-        shutil.copytree(source / "systemd", packages / "k3sprio/systemd")
-        for path, text in _other_files(source).items():
+        shutil.copytree(REPO / "k3sprio", packages / "k3sprio", ignore=ignore)
+        shutil.copytree(REPO / "systemd", packages / "k3sprio/systemd")
+        for path, text in _other_files().items():
             file = root / path.lstrip("/")
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
@@ -62,19 +63,6 @@ def digest():
     return (RUN / "synced").read_text()[:12]
 
 
-@contextmanager
-def first_release():
-    """Meanwhile the box has that release in place of the work tree."""
-    with tempfile.TemporaryDirectory() as temporary:
-        remove_traces()
-        sync(export(FIRST_RELEASE, Path(temporary)))
-    try:
-        yield
-    finally:
-        remove_traces()
-        sync()
-
-
 def export(commit, folder):
     """The source of a commit."""
     archive = ["git", "-C", REPO, "archive", "--prefix=source/", commit]
@@ -83,9 +71,9 @@ def export(commit, folder):
     return folder / "source"
 
 
-def _other_files(source):
+def _other_files():
     return {
-        f"{UNITS}/k3sprio.service": (source / "systemd/k3sprio.service").read_text(),
+        f"{UNITS}/k3sprio.service": (REPO / "systemd/k3sprio.service").read_text(),
         f"{UNITS}/k3sprio.service.d/lab.conf": DROP_IN,
         "/usr/local/bin/k3sprio": LAUNCHER,
     }
@@ -142,12 +130,29 @@ def pid():
     return int(guest.run("systemctl show --value --property=MainPID k3sprio"))
 
 
-def resident_mib():
-    return int(guest.run(f"grep VmRSS /proc/{pid()}/status").split()[1]) / 1024
+def _of_each(members, file):
+    """A file in /proc for each of the unit's "procs" or "threads". Some may end meanwhile."""
+    listed = f"$(find {CGROUP} -name cgroup.{members} -exec cat {{}} +)"
+    return guest.run(f"cd /proc; cat $(for n in {listed}; do echo $n/task/$n/{file}; done) || :")
+
+
+def resident_mib(peak=False):
+    """Of all the unit's processes."""
+    field = "VmHWM" if peak else "VmRSS"
+    sizes_kib = re.findall(rf"{field}:\s+(\d+)", _of_each("procs", "status"))
+    assert sizes_kib, "the service does not run"
+    return sum(map(int, sizes_kib)) / 1024
 
 
 def cpu_s():
-    return sum(map(int, guest.run(f"cat /proc/{pid()}/stat").split()[13:15])) / 100
+    """Of the whole unit, since it started."""
+    return int(guest.run(f"cat {CGROUP}/cpu.stat").split()[1]) / 1e6
+
+
+def cpu_s_by_thread():
+    """Each living thread goes by its name and its ID."""
+    rows = re.findall(r"(\d+) \((.*)\) (.*)", _of_each("threads", "stat"))
+    return {f"{name} ({n})": sum(map(int, rest.split()[11:13])) / 100 for n, name, rest in rows}
 
 
 def journal():
@@ -199,11 +204,18 @@ def fetch(path):
     return api.fetch("127.0.0.1", METRICS_PORT, path)
 
 
-def remove_traces():
-    """Stop the service and forget all that it knew."""
+def withdraw():
+    """Stop the service, and leave neither its timers nor its webhook. It keeps what it knew."""
     guest.run(
-        "systemctl kill --signal=CONT k3sprio; systemctl stop k3sprio;"
-        "systemctl stop 'k3sprio-*';"
-        "rm -rf /etc/k3sprio /var/lib/k3sprio /run/k3sprio /run/systemd/system/k3sprio.service.d"
+        "systemctl kill --signal=CONT k3sprio; systemctl stop k3sprio; systemctl stop 'k3sprio-*'"
+        " || :"
     )
     api.delete(WEBHOOKS)
+
+
+def remove_traces():
+    """Stop the service and forget all that it knew."""
+    withdraw()
+    guest.run(
+        "rm -rf /etc/k3sprio /var/lib/k3sprio /run/k3sprio /run/systemd/system/k3sprio.service.d"
+    )

@@ -26,6 +26,7 @@ public class HotHeap {
         do {
             for (long[] row : rows) add(row, 1);
             passes++;
+            if (lastPass > 0 && passes % 20 == 0) System.out.println("progress " + passes);
         } while (passes != lastPass && !Files.exists(Path.of("/tmp/finish")));
 
         // With the passes taken off again, the result is the same however many there were.

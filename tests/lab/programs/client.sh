@@ -6,7 +6,10 @@ psql -qAtc "SELECT pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_
 count() { psql -Atc 'SELECT count(*) FROM pgbench_history'; }
 earlier=$(count) # from before a power cut
 if [ $# = 1 ]; then
-    pgbench --no-vacuum --transactions "$1" >/tmp/report
+    echo working
+    # Its lines are "progress: SECONDS s, RATE tps".
+    pgbench --no-vacuum --transactions "$1" --progress 1 2>&1 >/tmp/report |
+        mawk -W interactive '/^progress/ { n += ($2 - s) * $4; s = $2; $0 = "progress " int(n) } 1'
 else
     pgbench --no-vacuum --time 86400 >/tmp/report &
     until [ "$(count)" -gt "$earlier" ]; do sleep 1; done

@@ -35,6 +35,8 @@ def work(rank, block, barrier, results):
     while not passes or not (passes == LAST_PASS or Path("/tmp/finish").exists()):
         shift_all(1)
         passes += 1
+        if LAST_PASS and rank == 0:
+            print("progress", passes, flush=True)
     # With the passes taken off again, the result is the same however many there were.
     shift_all(-passes)
     results.put(sum(map(zlib.crc32, own)))
