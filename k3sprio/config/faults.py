@@ -19,8 +19,8 @@ YAML_SHAPES = {
     "less_than_equal": "{le:.12g} or less",
 }
 JSON_SHAPES = YAML_SHAPES | {
-    "dict_type": "an object in braces",
-    "list_type": "a list in square brackets",
+    "dataclass_type": "an object in braces",
+    "tuple_type": "a list in square brackets",
     "string_type": "text in quotes",
 }
 

@@ -52,8 +52,8 @@ def _rejoin(value: Any) -> list[Any]:
     return items
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/") or "\0" in path:
+def absolute_path(path: str) -> str:
+    if not path.startswith("/") or not path.isprintable():
         raise ValueError(f"{quoted(path)} is not an absolute path. Start it with a slash")
     return path
 
@@ -113,7 +113,7 @@ class HealthConfig(Section):
     builtin: bool = True
     ignore: OneOrMany[str] = ()  # reasons or conditions of the built-in rules
     overheating_celsius: Annotated[int, Field(ge=1)] = 85
-    monitors: OneOrMany[Annotated[str, AfterValidator(_absolute)]] = ()  # files or folders
+    monitors: OneOrMany[Annotated[str, AfterValidator(absolute_path)]] = ()  # files or folders
     expire: dict[str, _Lifetime] = Field(default_factory=dict)  # by condition, or `*`
     remedies: tuple[Remedy, ...] = ()
     drain: DrainConfig = Field(default_factory=DrainConfig)

@@ -33,10 +33,10 @@ def event_of(verdict: Verdict) -> NodeEvent | None:
 
 
 def condition_statuses(
-    sight: FindingsSnapshot, node: NodeView | None, verdicts: Sequence[Verdict]
+    found: FindingsSnapshot, node: NodeView | None, verdicts: Sequence[Verdict]
 ) -> list[ConditionStatus]:
     """Ours, and those of others that a remedy names. Not Ready, for which True is healthy."""
-    named = {verdict.criterion.type for verdict in verdicts} - {"Ready", *sight.conditions}
+    named = {verdict.criterion.type for verdict in verdicts} - {"Ready", *found.conditions}
     foreign = [item for item in node.conditions.values() if item.type in named] if node else []
     return [
         ConditionStatus(
@@ -46,10 +46,10 @@ def condition_statuses(
             message=item.message,
             source=item.source,
             since_at=item.since_at,
-            expires_at=sight.expiries_at.get(item.type),
+            expires_at=found.expiries_at.get(item.type),
         )
         for item in sorted(
-            [*sight.conditions.values(), *foreign], key=lambda c: (c.status == FALSE, c.type)
+            [*found.conditions.values(), *foreign], key=lambda c: (c.status == FALSE, c.type)
         )
     ]
 

@@ -18,11 +18,11 @@ from k3sprio.health.monitors.findings import Findings
 class HealthCollector(Collector):
     def __init__(
         self,
-        board: Findings,
+        findings: Findings,
         monitors: Callable[[], Sequence[Monitor]],
         remedies: Mapping[str, int],
     ) -> None:
-        self._findings = board
+        self._findings = findings
         self._monitors = monitors
         self._remedies = remedies
 
@@ -30,7 +30,7 @@ class HealthCollector(Collector):
         found = self._findings.snapshot()
         monitors = [monitor for monitor in self._monitors() if monitor.counted]
         rules = [rule for monitor in monitors for rule in monitor.rules]
-        rules += [f.rule for m in monitors if isinstance(m, LogMonitor) for f in m.fallbacks]
+        rules += [rule for m in monitors if isinstance(m, LogMonitor) for rule, _ in m.fallbacks]
 
         # As a counter it would get `_total` added, and existing alerts would miss it.
         counter = UnknownMetricFamily(

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from k3sprio.health.config.definitions import KUBERNETES_CONDITIONS
+from k3sprio.health.config.fields import KUBERNETES_CONDITIONS
 from k3sprio.kube.client import STRATEGIC_PATCH, Api
 from k3sprio.kube.events import EventRecorder, NodeEvent
 from k3sprio.kube.nodes import CONDITIONS_ANNOTATION, Condition, NodeView, parse_node
@@ -14,20 +14,18 @@ from k3sprio.model.workloads import Json
 HEARTBEAT_S = 300.0
 _REPAIR_S = 30.0  # so that a second detector with the same condition starts no write storm
 _MAX_WAITING_EVENTS = 100
-_POSTING_S = 15.0
 
 
 class Publisher:
-    def __init__(self, api: Api, events: EventRecorder | None = None) -> None:
-        self._api, self._events = api, events or EventRecorder(api)
-        self._patience_s = 0 if events else _POSTING_S  # nobody else can flush our own recorder
+    def __init__(self, api: Api, events: EventRecorder) -> None:
+        self._api, self._events = api, events
         self._waiting: deque[tuple[NodeEvent, float]] = deque(maxlen=_MAX_WAITING_EVENTS)
         self._written: dict[str, tuple[str, ...]] | None = None
         self._written_s = 0.0
 
-    def queue(self, news: NodeEvent) -> None:
+    def queue(self, event: NodeEvent) -> None:
         """From any thread. It waits here until the Node's name is known."""
-        self._waiting.append((news, time.time()))
+        self._waiting.append((event, time.time()))
 
     def write_conditions(self, node: NodeView, conditions: Mapping[str, Condition]) -> NodeView:
         """Returns the node as it is now. Raises ApiError."""
@@ -52,7 +50,6 @@ class Publisher:
     def post_events(self, node_name: str) -> None:
         while self._waiting:
             self._events.record_on_node(node_name, *self._waiting.popleft())
-        self._events.flush(self._patience_s)
 
 
 def conditions_patch(node: NodeView, conditions: Mapping[str, Condition], now_at: float) -> Json:

@@ -49,10 +49,11 @@ class Health:
         config: Config,
         api: Api,
         engine: Engine,
+        *,
+        events: EventRecorder,
+        dry_run: bool,
         run_dir: Path = names.RUN_DIR,
-        dry_run: bool = False,
         root: Path = Path("/"),
-        events: EventRecorder | None = None,
     ) -> None:
         self._config, self._engine, self._dry_run, self._root = config, engine, dry_run, root
         self._checkpoint_file = run_dir / "health.json"
@@ -91,7 +92,7 @@ class Health:
         self._reloads_wanted += 1
         self._decider.wake()
 
-    def node_changed(self, node: Json, peers: int = 0) -> None:
+    def node_changed(self, node: Json, peers: int) -> None:
         self._node = parse_node(node)
         self._cordoner.alone = not peers
         self._decider.wake()

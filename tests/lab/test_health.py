@@ -60,11 +60,11 @@ def load_table(lab):
     linear = f"linear {loop} 0"
 
     def load(target=None):
-        lab.run(f"dmsetup load lab --table '0 131072 {target or linear}' && dmsetup resume lab")
+        lab.run(f"dmsetup load lab --table '0 131072 {target or linear}'")
+        lab.run("dmsetup resume --nolockfs lab")
 
     lab.run(f"dmsetup create lab --table '0 131072 {linear}'")
     yield load
-    load()
     lab.attempt("umount /dev/mapper/lab; swapoff /dev/mapper/lab; rmdir /mnt/lab")
     lab.run(f"dmsetup remove --retry lab && losetup --detach {loop} && rm /run/lab.img")
     lab.service.cli("health clear")

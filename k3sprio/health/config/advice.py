@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from k3sprio.config.health import FALSE, TRUE, Criterion, HealthConfig
 from k3sprio.files.documents import Place
 from k3sprio.health.config.builtin import builtin_names
-from k3sprio.health.config.definitions import KUBERNETES_CONDITIONS, LogMonitor, Monitor, Plugin
+from k3sprio.health.config.definitions import LogMonitor, Monitor, Plugin
+from k3sprio.health.config.fields import KUBERNETES_CONDITIONS
 from k3sprio.health.config.patterns import has_open_alternatives
 from k3sprio.model.errors import did_you_mean, quoted
 
@@ -40,16 +41,14 @@ def kubernetes_reason_hint(name: str) -> str:
     return f"{name} is a reason, not a condition: write {meant} in a remedy." if meant else ""
 
 
-def advise_on_log_rule(
-    pattern: str, monitor: Monitor, buffer_lines: int
-) -> Iterator[tuple[str, str]]:
-    if monitor.plugin is Plugin.KMSG and _CONTROLLER_TEXT.search(pattern):
+def advise_on_pattern(pattern: str, plugin: str, buffer_lines: object) -> Iterator[tuple[str, str]]:
+    if plugin == Plugin.KMSG and _CONTROLLER_TEXT.search(pattern):
         message = "it cannot fire: the node controller says this, not the kernel"
         yield message, "Write Ready=Unknown,5m in a remedy instead."
-    if buffer_lines > 1 and has_open_alternatives(pattern):
+    if buffer_lines != 1 and has_open_alternatives(pattern):
         message = "only its last alternative is anchored, so the others fire again on later lines"
         yield message, "Put the pattern in parentheses."
-    if buffer_lines > 1 and pattern.startswith("^"):
+    if buffer_lines != 1 and pattern.startswith("^"):
         message = f"^ is the start of the last {buffer_lines} lines, not of the newest"
         yield message, "Write (?m)^ instead."
 

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from k3sprio.config.health import HealthConfig
 from k3sprio.health.config.definitions import (
-    Fallback,
     Healthy,
     LogMonitor,
     LogRule,
@@ -57,15 +56,15 @@ def _rule(
 ) -> LogRule:
     """It starts at the start of the line, so that a process cannot fire it through its name."""
     pattern = Pattern(f"^(?:{'|'.join(starts)})")
-    return LogRule(reason, sets.type if sets else None, pattern, of_volume=of_volume)
+    return LogRule(reason, sets.type if sets else None, pattern=pattern, of_volume=of_volume)
 
 
 KERNEL = LogMonitor(
-    FILE,
-    Plugin.KMSG,
-    "k3sprio-kernel",
-    (READ_ONLY, DISK_FAILING, SWAP_FAILING, UNDERVOLTAGE),
-    (
+    file=FILE,
+    plugin=Plugin.KMSG,
+    source="k3sprio-kernel",
+    conditions=(READ_ONLY, DISK_FAILING, SWAP_FAILING, UNDERVOLTAGE),
+    rules=(
         _rule(
             "OOMKilling", r"(?:[\w ()]*[Oo]ut of memory[\w ()]*: )?Killed process \d+ .* total-vm:"
         ),
@@ -107,11 +106,11 @@ KERNEL = LogMonitor(
     lifetimes_s={DISK_FAILING.type: 86400, SWAP_FAILING.type: 86400, UNDERVOLTAGE.type: 3600},
 )
 SENSORS = Monitor(
-    FILE,
-    Plugin.SENSORS,
-    "k3sprio-sensors",
-    (OVERHEATING, RESTART_LOOP, SWAP_FULL, THRASHING),
-    (TOO_HOT, K3S_RESTARTING, SWAP_LOW, MEMORY_STALLED),
+    file=FILE,
+    plugin=Plugin.SENSORS,
+    source="k3sprio-sensors",
+    conditions=(OVERHEATING, RESTART_LOOP, SWAP_FULL, THRASHING),
+    rules=(TOO_HOT, K3S_RESTARTING, SWAP_LOW, MEMORY_STALLED),
     skip_initial_status=True,  # a node with no thermometer has no Overheating
 )
 _RULES = (*KERNEL.rules, *SENSORS.rules)
@@ -126,20 +125,17 @@ def builtin_monitors(config: HealthConfig, others: Sequence[Monitor] = ()) -> li
     """A rule gives way to one of the user's for the same thing, but reports what that misses."""
     if not config.builtin:
         return []
-    kernel = _only(KERNEL, [rule for rule in KERNEL.rules if not _is_ignored(rule, config)])
     taken = displaced_conditions(config, others)
-    rivals = {rule: _rivals(rule, others) for rule in kernel.rules}
-    # A condition that is the user's may start their remedies, so a fallback is only an event.
-    fallbacks = {
-        rule: Fallback(replace(rule, condition=None), its_rivals)
-        for rule, its_rivals in rivals.items()
-        if its_rivals or rule.condition in taken
-    }
-    kernel = _only(kernel, [rule for rule in kernel.rules if rule not in fallbacks])
+    rules, fallbacks = [], []
+    for rule in (each for each in KERNEL.rules if not _is_ignored(each, config)):
+        if (rivals := _rivals(rule, others)) or rule.condition in taken:
+            # A condition that is the user's may start their remedies, so this is only an event.
+            fallbacks.append((replace(rule, condition=None), rivals))
+        else:
+            rules.append(rule)
+    kernel = replace(_only(KERNEL, rules), fallbacks=tuple(fallbacks))
     sensed = [r for r in SENSORS.rules if not _is_ignored(r, config) and r.condition not in taken]
-    monitors: list[Monitor] = []
-    if kernel.rules or fallbacks:
-        monitors.append(replace(kernel, fallbacks=tuple(fallbacks.values())))
+    monitors: list[Monitor] = [kernel] if rules or fallbacks else []
     return [*monitors, _only(SENSORS, sensed)] if sensed else monitors
 
 

@@ -1,6 +1,7 @@
 """Every fault in a set of files, whichever kind each is: monitors, our config, or Draino's."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,13 @@ from k3sprio.health.config.definitions import Monitor
 from k3sprio.health.config.draino import import_draino
 from k3sprio.health.config.host_facts import dead_rules, open_to_others
 from k3sprio.health.config.loading import (
-    Loaded,
     add_monitors,
     configured_paths,
-    manifests,
     monitor_files,
     read_documents,
 )
 from k3sprio.health.config.packagings import is_monitor
+from k3sprio.health.config.parsing import Loaded
 from k3sprio.model.errors import Fault, InputError, K3sprioError
 
 
@@ -49,7 +49,7 @@ def check_files(paths: Sequence[Path], root: Path = Path("/")) -> Loaded:
                 named = monitor_files(configured_paths(health), loaded)
                 files += [file for file in named if file.resolve() not in known]
             continue
-        commands = [(d, words) for d in documents for words in _draino_commands(d)]
+        commands = [(d, words) for d in documents for words in _draino_commands(d.data)]
         for document, words in commands:
             try:
                 settings.append(_Settings(import_draino(words).config, document, translated=True))
@@ -92,19 +92,14 @@ def _health_section(path: Path, loaded: Loaded) -> HealthConfig | None:
         return None
 
 
-def _draino_commands(document: Document) -> Iterator[list[str]]:
-    for _, manifest in manifests(document):
-        try:
-            spec = manifest["spec"]
-            containers = spec.get("template", manifest)["spec"]["containers"]
-            for container in containers:
-                if "draino" in f"{container.get('image')} {container.get('name')}":
-                    yield [
-                        *map(str, container.get("command", ())),
-                        *map(str, container.get("args", ())),
-                    ]
-        except (KeyError, TypeError, AttributeError):
-            continue
+def _draino_commands(manifest: Any) -> Iterator[list[str]]:
+    """Of a pod, of anything that has a pod template, or of a List of those."""
+    with suppress(KeyError, TypeError, AttributeError):
+        for item in manifest.get("items", ()):
+            yield from _draino_commands(item)
+        for container in manifest["spec"].get("template", manifest)["spec"]["containers"]:
+            if "draino" in f"{container.get('image')} {container.get('name')}":
+                yield [*map(str, (*container.get("command", ()), *container.get("args", ())))]
 
 
 def _advise(settings: _Settings, monitors: Sequence[Monitor], loaded: Loaded) -> None:

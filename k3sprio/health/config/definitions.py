@@ -1,20 +1,26 @@
-"""A monitor, as node-problem-detector's JSON describes it, once it has been found valid."""
+"""A monitor, as node-problem-detector's JSON describes it. A file sets the fields with a `Key`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Annotated
 
-from k3sprio.health.config.patterns import Pattern
-from k3sprio.health.config.time_layouts import Layout
-from k3sprio.model.workloads import Word
+from pydantic import StrictBool, StrictInt
 
-KUBERNETES_CONDITIONS = (
-    "Ready",
-    "MemoryPressure",
-    "DiskPressure",
-    "PIDPressure",
-    "NetworkUnavailable",
+from k3sprio.health.config.fields import (
+    AnchoredRegex,
+    ConditionType,
+    Duration,
+    Key,
+    LogPath,
+    Name,
+    PositiveDuration,
+    Regex,
+    RuleType,
+    Text,
+    TimeLayout,
+    count_up_to,
 )
+from k3sprio.model.workloads import Word
 
 
 class Plugin(Word):
@@ -25,48 +31,46 @@ class Plugin(Word):
     SENSORS = "sensors"  # built in; no file can ask for it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Healthy:
     """A declared condition, and what it says while it is False."""
 
-    type: str
-    reason: str
-    message: str
+    type: Annotated[ConditionType, Key("type", "DiskProblem")]
+    reason: Annotated[Name, Key("reason")] = ""
+    message: Annotated[Text, Key("message")] = ""
+    status: Annotated[str, Key("status")] = "False"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rule:
-    reason: str
-    condition: str | None  # None for a temporary rule
-
-    @property
-    def type(self) -> str:
-        return "permanent" if self.condition else "temporary"
+    reason: Annotated[Name, Key("reason", "DiskBroken")]
+    condition: Annotated[str | None, Key("condition")] = None  # None for a temporary rule
+    written_type: Annotated[RuleType, Key("type", "temporary")] = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class LogRule(Rule):
-    pattern: Pattern  # of a file: with `\z` appended
-    suffix: str = ""
+    pattern: Annotated[AnchoredRegex, Key("pattern", "I/O error.*")]
+    suffix: Annotated[str, Key("patternGeneratedMessageSuffix")] = ""
     of_volume: bool | None = None  # whether the disk that the line names must be a pod's volume
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class ScriptRule(Rule):
-    path: Path
-    args: tuple[str, ...]
-    timeout_s: float
-    interval_s: float
+    path: Annotated[str, Key("path", "/usr/local/bin/check")]
+    args: Annotated[tuple[str, ...], Key("args")] = ()
+    timeout_s: Annotated[PositiveDuration, Key("timeout")] = 0  # the monitor's, once it is loaded
+    interval_s: Annotated[PositiveDuration, Key("invoke_interval")] = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class Monitor:
     file: str
-    plugin: Plugin
-    source: str
-    conditions: tuple[Healthy, ...]
-    rules: tuple[Rule, ...]
-    counted: bool = True  # in the metrics
+    plugin: Annotated[Plugin, Key("plugin")]
+    source: Annotated[Name, Key("source")]
+    conditions: Annotated[tuple[Healthy, ...], Key("conditions")] = ()
+    rules: tuple[Rule, ...] = ()
+    counted: Annotated[StrictBool, Key("metricsReporting")] = True
     skip_initial_status: bool = False  # its conditions appear with their first result
 
     @property
@@ -75,40 +79,44 @@ class Monitor:
         return f"{self.file} {self.plugin} {self.source}"
 
 
-@dataclass(frozen=True, slots=True)
-class LineFormat:
-    """How a `filelog` monitor takes a line apart."""
-
-    timestamp: Pattern
-    message: Pattern
-    layout: Layout
-    skip: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class LogMonitor(Monitor):
-    rules: tuple[LogRule, ...]
-    log_path: str = ""
-    identifier: str = ""  # the SYSLOG_IDENTIFIER that a `journald` monitor follows
-    line_format: LineFormat | None = None
-    lookback_s: float = 0.0
-    delay_s: float = 0.0
-    buffer_lines: int = 10
+    rules: Annotated[tuple[LogRule, ...], Key("rules")] = ()
+    log_path: Annotated[LogPath, Key("logPath")] = ""
+    lookback_s: Annotated[Duration, Key("lookback")] = 0
+    delay_s: Annotated[Duration, Key("delay")] = 0
+    buffer_lines: Annotated[StrictInt, count_up_to(200), Key("bufferSize")] = 10
+    identifier: str = "kernel"  # the SYSLOG_IDENTIFIER of its lines
     lifetimes_s: Mapping[str, float] = field(default_factory=dict)  # unless the config says
-    fallbacks: tuple["Fallback", ...] = ()
+    # Built-in rules whose job users' have taken, each with those. It reports what they miss.
+    fallbacks: tuple[tuple[LogRule, tuple["LogMonitor", ...]], ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Fallback:
-    """A built-in rule whose job a user's has taken. It reports the lines that those miss."""
-
-    rule: LogRule
-    rivals: tuple[LogMonitor, ...]  # cut down to the rules that took it
+@dataclass(frozen=True, kw_only=True)
+class JournalMonitor(LogMonitor):
+    identifier: Annotated[Name, Key("pluginConfig.source", "k3s")] = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
+class FileMonitor(LogMonitor):
+    log_path: Annotated[LogPath, Key("logPath", "/var/log/syslog")] = ""
+    skip: Annotated[tuple[str, ...], Key("skipList")] = ()
+    timestamp: Annotated[Regex, Key("pluginConfig.timestamp", "^.{15}")]
+    message: Annotated[Regex, Key("pluginConfig.message", "kernel: (.*)")]
+    layout: Annotated[TimeLayout, Key("pluginConfig.timestampFormat", "Jan _2 15:04:05")]
+    identifier: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScriptMonitor(Monitor):
-    rules: tuple[ScriptRule, ...]
-    max_output_bytes: int = 80
-    concurrency: int = 3
-    follows_message: bool = False
+    rules: Annotated[tuple[ScriptRule, ...], Key("rules")] = ()
+    timeout_s: Annotated[PositiveDuration, Key("pluginConfig.timeout")] = 5
+    interval_s: Annotated[PositiveDuration, Key("pluginConfig.invoke_interval")] = 30
+    concurrency: Annotated[StrictInt, count_up_to(1000), Key("pluginConfig.concurrency")] = 3
+    skip_initial_status: Annotated[StrictBool, Key("pluginConfig.skip_initial_status")] = False
+    max_output_bytes: Annotated[
+        StrictInt, count_up_to(2**31), Key("pluginConfig.max_output_length")
+    ] = 80
+    follows_message: Annotated[
+        StrictBool, Key("pluginConfig.enable_message_change_based_condition_update")
+    ] = False

@@ -7,7 +7,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from k3sprio.health.config.definitions import LogMonitor, Monitor, Plugin, ScriptMonitor, ScriptRule
+from k3sprio.health.config.definitions import (
+    FileMonitor,
+    LogMonitor,
+    Monitor,
+    Plugin,
+    ScriptMonitor,
+    ScriptRule,
+)
 from k3sprio.health.config.scripts import ScriptError, check_only_root_writes
 from k3sprio.health.config.stale import stale_rules
 from k3sprio.health.monitors.matching import time_of
@@ -69,14 +76,14 @@ def _log_faults(monitor: LogMonitor) -> Iterator[tuple[str, str]]:
             yield f"{none} this node has no journalctl", "Use a filelog monitor."
         if path and not os.path.isdir(path):  # noqa: PTH112  (it never raises)
             yield f"{none} {path} does not exist", "Remove logPath, to read the usual journal."
-    elif monitor.line_format:
+    elif isinstance(monitor, FileMonitor):
         try:
             lines = _last_lines(Path(path))
         except OSError as error:
             fix = "Correct logPath, or use the kmsg or journald plugin."
             yield f"{none} {path} cannot be read: {error.strerror}", fix
             return
-        if lines and not any(time_of(monitor.line_format, line, time.time()) for line in lines):
+        if lines and not any(time_of(monitor, line, time.time()) for line in lines):
             message = f"{none} no time can be read from lines such as {quoted(lines[-1])}"
             yield message, "Correct timestamp and timestampFormat."
 

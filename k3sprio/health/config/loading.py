@@ -1,19 +1,18 @@
 """Monitors out of the user's files: JSON as it is, or packaged for Kubernetes."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from k3sprio.config.foreign import NPD_VALUES, foreign_kind
 from k3sprio.config.health import HealthConfig
-from k3sprio.files.documents import Document, Place
+from k3sprio.files.documents import Document
 from k3sprio.files.text import read_text
 from k3sprio.health.config.builtin import builtin_monitors
 from k3sprio.health.config.definitions import Monitor
-from k3sprio.health.config.fields import Complaints
 from k3sprio.health.config.packagings import Unpacker, parse_file
-from k3sprio.health.config.parsing import parse_monitor
+from k3sprio.health.config.parsing import Loaded, parse_monitor
 from k3sprio.model import names
 from k3sprio.model.errors import Fault, InputError
 from k3sprio.model.quantities import MIB
@@ -21,11 +20,6 @@ from k3sprio.model.quantities import MIB
 MONITORS_DIR = names.CONFIG_FILE.parent / "monitors.d"
 MAX_FILE_BYTES = MIB  # the most that a ConfigMap holds
 _SUFFIXES = (".json", ".yaml", ".yml")
-
-
-@dataclass(slots=True)
-class Loaded(Complaints):
-    monitors: list[Monitor] = field(default_factory=list)
 
 
 def load_monitors(config: HealthConfig, running: Sequence[Monitor] = ()) -> Loaded:
@@ -45,7 +39,7 @@ def configured_paths(config: HealthConfig) -> list[Path]:
     return paths or [folder for folder in [MONITORS_DIR] if folder.exists()]
 
 
-def monitor_files(paths: Iterable[Path], complaints: Complaints) -> list[Path]:
+def monitor_files(paths: Iterable[Path], loaded: Loaded) -> list[Path]:
     """A folder stands for the JSON and YAML files in it."""
     files: list[Path] = []
     for path in paths:
@@ -53,7 +47,7 @@ def monitor_files(paths: Iterable[Path], complaints: Complaints) -> list[Path]:
             inside = sorted(path.iterdir()) if path.is_dir() else None
         except OSError as error:
             fault = Fault(str(path), f"cannot be read: {error.strerror}", "Check the path.")
-            complaints.faults.append(fault)
+            loaded.faults.append(fault)
             continue
         if inside is None:
             files.append(path)
@@ -62,23 +56,12 @@ def monitor_files(paths: Iterable[Path], complaints: Complaints) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def read_documents(path: Path, complaints: Complaints) -> list[Document]:
+def read_documents(path: Path, loaded: Loaded) -> list[Document]:
     try:
         return parse_file(read_text(path, MAX_FILE_BYTES), str(path))
     except InputError as error:
-        complaints.faults += error.faults
+        loaded.faults += error.faults
         return []
-
-
-def manifests(document: Document) -> Iterator[tuple[Place, dict[str, Any]]]:
-    """The Kubernetes objects in a document, which may be a List of them."""
-    data = document.data
-    if not isinstance(data, dict) or "kind" not in data:
-        return
-    if not isinstance(items := data.get("items"), list):
-        yield (), data
-        return
-    yield from ((("items", n), item) for n, item in enumerate(items) if isinstance(item, dict))
 
 
 def add_monitors(

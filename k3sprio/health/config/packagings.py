@@ -11,7 +11,7 @@ from typing import Any
 from k3sprio.config.foreign import NPD_SETTINGS, keys_of
 from k3sprio.config.sections import bare_key
 from k3sprio.files.documents import Document, Place, parse_documents
-from k3sprio.health.config.fields import Complaints
+from k3sprio.health.config.parsing import Loaded
 from k3sprio.model.errors import Fault, InputError
 
 _JSON_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)
@@ -48,8 +48,8 @@ def is_monitor(data: Any) -> bool:
 
 
 class Unpacker:
-    def __init__(self, complaints: Complaints) -> None:
-        self._complaints = complaints
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
         self._seen: dict[int, object] = {}  # an alias is looked into once
 
     def monitors(self, document: Document, layers: int = 0) -> Iterator[Document]:
@@ -81,7 +81,7 @@ class Unpacker:
         try:
             documents = parse_file("\n" * offset + text, file) if layers < _MOST_LAYERS else []
         except InputError as error:
-            self._complaints.faults += error.faults
+            self._loaded.faults += error.faults
             return
         for document in documents:
             yield from self.monitors(document, layers + 1)
@@ -90,7 +90,7 @@ class Unpacker:
         if stock := [str(path) for path in paths if str(path).startswith(_IMAGE_FOLDER)]:
             message = f"not read, being in node-problem-detector's image: {', '.join(stock)[:200]}"
             fix = "The built-in rules watch the kernel. For more, save those files and add them."
-            self._complaints.warnings.append(outer.fault(place, message, fix))
+            self._loaded.warnings.append(outer.fault(place, message, fix))
 
 
 def _may_hold_monitor(place: Place, text: str) -> bool:

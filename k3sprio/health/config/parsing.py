@@ -1,304 +1,212 @@
-"""node-problem-detector's JSON, read into a monitor or refused with every fault at once."""
+"""node-problem-detector's JSON, read into a monitor or refused with all its faults."""
 
-import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Any, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import TypeAdapter, ValidationError
 
-from k3sprio.config.health import CONDITION_TYPE
-from k3sprio.files.documents import Document
-from k3sprio.health.config.advice import advise_on_log_rule, kubernetes_reason_hint
+from k3sprio.config.faults import JSON_SHAPES, message_and_fix
+from k3sprio.config.sections import bare_key
+from k3sprio.files.documents import Document, Place
+from k3sprio.files.text import BAD_BYTE, BAD_BYTE_ADVICE
+from k3sprio.health.config.advice import advise_on_pattern, kubernetes_reason_hint
 from k3sprio.health.config.definitions import (
-    KUBERNETES_CONDITIONS,
-    Healthy,
-    LineFormat,
+    FileMonitor,
+    JournalMonitor,
     LogMonitor,
-    LogRule,
     Monitor,
-    Plugin,
-    Rule,
     ScriptMonitor,
     ScriptRule,
 )
-from k3sprio.health.config.fields import (
-    AnchoredRegex,
-    Complaints,
-    Duration,
-    Fields,
-    JsonObject,
-    PositiveDuration,
-    Regex,
-    count_up_to,
-    from_text,
-)
-from k3sprio.health.config.patterns import encode
+from k3sprio.health.config.fields import KUBERNETES_CONDITIONS, Key
 from k3sprio.health.config.scripts import ScriptError, check_script, find_script
-from k3sprio.health.config.time_layouts import Layout
-from k3sprio.model.errors import did_you_mean, quoted
+from k3sprio.model.errors import Fault, did_you_mean, quoted
 from k3sprio.model.quantities import duration_text
+from k3sprio.model.workloads import Json
 
 MAX_RULES = 200
-MAX_BUFFER_LINES = 200
-MAX_OUTPUT_BYTES = 4096
-_MAX_NAME_LENGTH = 128  # the most that the API server takes for an event's reason
-_PLUGINS = [str(plugin) for plugin in Plugin if plugin is not Plugin.SENSORS]
-_STATS_KEYS = ("cpu", "disk", "host", "memory", "net", "osFeature")
-_HELPERS = {
-    "log-counter": "It comes with node-problem-detector: install it there, or drop the monitor. "
-    "The built-in K3sRestartLoop counts restarts of k3s.",
-    "health-checker": "It comes with node-problem-detector, and repairs units that k3s does not "
-    "have. Drop the monitor: Ready and the built-in K3sRestartLoop cover k3s.",
+_MOST_UNKNOWN_KEYS = 20
+_PLUGINS: dict[str, type[Monitor]] = {
+    "kmsg": LogMonitor,
+    "journald": JournalMonitor,
+    "filelog": FileMonitor,
+    "custom": ScriptMonitor,
 }
+_STATS_KEYS = {"cpu", "disk", "host", "memory", "net", "osfeature"}
+_STATS_FIX = (
+    "`k3sprio status` and /metrics cover CPU, memory, swap and pressure; "
+    "node_exporter covers disks and the network. Leave this file out."
+)
+_adapter = cache(TypeAdapter)
 
 
-def _plugin(name: str) -> Plugin:
-    if name not in _PLUGINS:
-        fix = did_you_mean(name, _PLUGINS) or f"Write one of {', '.join(_PLUGINS)}"
-        raise ValueError(f"{quoted(name)} is not a plugin. {fix}")
-    return Plugin(name)
+@dataclass(slots=True)
+class Loaded:
+    monitors: list[Monitor] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # what they are in is refused
+    warnings: list[Fault] = field(default_factory=list)  # it runs, but maybe not as meant
 
 
-def _name(name: str) -> str:
-    if len(encode(name)) > _MAX_NAME_LENGTH or not name.isprintable():
-        fix = f"Write one line of at most {_MAX_NAME_LENGTH} characters"
-        raise ValueError(f"{quoted(name)} is not a name. {fix}")
-    return name
+class _Reader:
+    """Places are given by the names of fields, and reported as the file spells them."""
+
+    def __init__(self, document: Document, loaded: Loaded) -> None:
+        self._document, self._loaded = document, loaded
+        self._written: dict[Place, Place] = {}
+        self._titles: dict[Place, str] = {}  # of the rules
+
+    def refuse(self, at: Place, message: str, fix: str) -> None:
+        self._loaded.faults.append(self._fault(at, message, fix))
+
+    def warn(self, at: Place, message: str, fix: str) -> None:
+        self._loaded.warnings.append(self._fault(at, message, fix))
+
+    def _fault(self, at: Place, message: str, fix: str) -> Fault:
+        place = self._written.get(at) or (*self._written.get(at[:-1], at[:-1]), *at[-1:])
+        return self._document.fault(place, self._titles.get(at[:2], "") + message, fix)
+
+    def values(self, shape: Any, data: Any, at: Place = ()) -> Any:
+        """An object by the names of its fields. Keys match in any case, and empty means unset."""
+        if not isinstance(data, dict):
+            return data
+        entries = {bare_key(".".join(key)): (key, value) for key, value in _entries(data)}
+        _, reason = entries.get("reason", ((), None))
+        if at[:1] == ("rules",) and reason and isinstance(reason, str) and reason.isprintable():
+            self._titles[at] = f"rule {reason[:128]}: "
+        values, keyed = {}, list(_keyed_fields(shape))
+        for name, kind, key in keyed:
+            written, value = entries.pop(bare_key(key.name), (key.name.split("."), None))
+            here = (*at, name)
+            self._written[here] = (*self._written.get(at[:1], ()), *at[1:], *written)
+            if isinstance(value, str) and BAD_BYTE in value:
+                self.warn(here, *BAD_BYTE_ADVICE)
+            if name in ("conditions", "rules") and isinstance(value, list):
+                if len(value) > MAX_RULES:
+                    limit = f"there are more than the limit of {MAX_RULES}"
+                    self.refuse(here, limit, "Split the monitor.")
+                items = enumerate(value[:MAX_RULES])
+                value = [self.values(get_args(kind)[0], item, (*here, n)) for n, item in items]
+            if value not in (None, ""):
+                values[name] = value
+            elif key.example:
+                fix = f'Add it, as in "{written[-1]}": "{key.example}".'
+                self.refuse(here, "this key is missing or empty", fix)
+        known = [key.name.split(".")[-1] for _, _, key in keyed]
+        for written, _ in list(entries.values())[:_MOST_UNKNOWN_KEYS]:
+            fix = did_you_mean(written[-1], known) or "Remove it."
+            self.warn((*at, *written), "this key has no effect", fix)
+        return values
 
 
-def _rule_type(name: str) -> str:
-    if name not in ("temporary", "permanent"):
-        fix = "Write temporary for an event, or permanent for a condition"
-        raise ValueError(f"{quoted(name)} is not a rule type. {fix}")
-    return name
+def _keyed_fields(shape: Any) -> Iterator[tuple[str, Any, Key]]:
+    for each in fields(shape):
+        if (parts := get_args(each.type)) and isinstance(parts[-1], Key):
+            yield each.name, parts[0], parts[-1]
 
 
-def _log_path(path: str) -> str:
-    if path and not (path.startswith("/") and path.isprintable()):
-        raise ValueError(f"{quoted(path)} is not an absolute path. Start it with /")
-    return path
+def _entries(data: Json) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in data.items():
+        if bare_key(key) == "pluginconfig" and isinstance(value, dict | None):
+            yield from (((key, inner), each) for inner, each in (value or {}).items())
+        else:
+            yield (key,), value
 
 
-def _layout(text: str) -> Layout:
-    try:
-        return Layout(text)
-    except ValueError as error:
-        fix = "Spell the moment 2006-01-02 15:04:05 -0700 as the log would: Jan _2 15:04:05"
-        raise ValueError(f"{quoted(text)} {error}. {fix}") from None
-
-
-_Name = Annotated[str, AfterValidator(_name)]
-_LogPath = Annotated[str, AfterValidator(_log_path)]
-
-
-class _Kind(JsonObject):
-    plugin: Annotated[Plugin | None, from_text(_plugin)] = Field(None, examples=["kmsg"])
-
-
-class _Monitor(JsonObject):
-    source: _Name = ""
-    metrics_reporting: bool = True
-
-
-class _Condition(JsonObject):
-    type: str = Field("", examples=["DiskProblem"])
-    reason: _Name = ""
-    message: str = ""
-    status: str = "False"
-
-
-class _Reason(JsonObject):
-    """Read before the rest of a rule, whose faults it names."""
-
-    reason: _Name = Field("", examples=["DiskBroken"])
-
-
-class _Rule(JsonObject):
-    type: Annotated[str, AfterValidator(_rule_type)] = Field("", examples=["temporary"])
-    condition: str = ""
-
-
-class _LogRule(JsonObject):
-    pattern: AnchoredRegex = Field(None, examples=["I/O error.*"])
-    pattern_generated_message_suffix: str = ""
-
-
-class _Log(JsonObject):
-    log_path: _LogPath = ""
-    buffer_size: Annotated[int, count_up_to(MAX_BUFFER_LINES)] = 10
-    lookback_s: Duration = 0
-    delay_s: Duration = 0
-
-
-class _FileLog(_Log):
-    log_path: _LogPath = Field("", examples=["/var/log/syslog"])
-    skip_list: list[str] = Field([])
-
-
-class _FileLogConfig(JsonObject):
-    timestamp: Regex = Field(None, examples=["^.{15}"])
-    message: Regex = Field(None, examples=["kernel: (.*)"])
-    timestamp_format: Annotated[Layout | None, from_text(_layout)] = Field(
-        None, examples=["Jan _2 15:04:05"]
-    )
-
-
-class _JournaldConfig(JsonObject):
-    source: _Name = Field("", examples=["k3s"])
-
-
-class _ScriptRule(JsonObject):
-    path: str = Field("", examples=["/usr/local/bin/check"])
-    args: list[str] = Field([])
-    timeout_s: PositiveDuration = 0  # that of pluginConfig
-    interval_s: PositiveDuration = Field(0, alias="invoke_interval")
-
-
-class _ScriptConfig(JsonObject):
-    timeout_s: PositiveDuration = 5
-    interval_s: PositiveDuration = Field(30, alias="invoke_interval")
-    max_output_bytes: Annotated[int, count_up_to(2**31)] = Field(80, alias="max_output_length")
-    concurrency: Annotated[int, count_up_to(1000)] = 3
-    follows_message: bool = Field(False, alias="enable_message_change_based_condition_update")
-    skip_initial_status: bool = Field(False, alias="skip_initial_status")
-
-
-def parse_monitor(document: Document, folder: Path, complaints: Complaints) -> Monitor | None:
+def parse_monitor(document: Document, folder: Path, loaded: Loaded) -> Monitor | None:
     """`folder` is where the paths of scripts start."""
-    faults_before = len(complaints.faults)
-    top = Fields(document.data, document, complaints)
-    if not top.has("plugin") and any(map(top.has, _STATS_KEYS)):
-        fix = (
-            "`k3sprio status` and /metrics cover CPU, memory, swap and pressure; "
-            "node_exporter covers disks and the network. Leave this file out."
-        )
-        top.refuse(None, "this is a system-stats config, which k3sprio does not run", fix)
+    reader, faults_before = _Reader(document, loaded), len(loaded.faults)
+    top = {bare_key(key): value for key, value in document.data.items()}
+    if not (shape := _shape_of(top, reader)):
         return None
-    if not (plugin := top.read(_Kind).plugin):
+    values = {"file": document.file, "source": f"{top['plugin']}-monitor"}
+    values |= reader.values(shape, document.data)
+    _check_across_fields(values, reader)
+    try:
+        monitor: Monitor = _adapter(shape).validate_python(values)
+    except ValidationError as error:
+        for detail in error.errors():
+            if detail["type"] != "missing":  # that was said with an example
+                reader.refuse(detail["loc"], *message_and_fix(detail, JSON_SHAPES))
+        loaded.faults[faults_before:] = sorted(loaded.faults[faults_before:], key=_line)
         return None
-    common, conditions = top.read(_Monitor), _conditions(top)
-    source = common.source or f"{plugin}-monitor"
-    base = Monitor(document.file, plugin, source, conditions, (), common.metrics_reporting)
-    settings = top.child("pluginConfig")
-    monitor: Monitor
-    if plugin is Plugin.CUSTOM:
-        monitor = _script_monitor(base, top, settings.read(_ScriptConfig), folder)
-    else:
-        monitor = _log_monitor(base, top, settings)
-    settings.warn_of_unread_keys()
-    top.warn_of_unread_keys()
-    if len(complaints.faults) > faults_before:
+    if isinstance(monitor, ScriptMonitor):
+        monitor = replace(monitor, rules=tuple(_runnable_rules(monitor, folder, reader)))
+    if len(loaded.faults) > faults_before:
         return None
     if not monitor.rules:
-        top.warn("rules", "there are no rules, so it finds nothing", "Add one.")
+        reader.warn(("rules",), "there are no rules, so it finds nothing", "Add one.")
     used = {rule.condition for rule in monitor.rules}
-    for idle in (healthy.type for healthy in conditions if healthy.type not in used):
-        top.warn("conditions", f"no rule sets {idle}", "Add a permanent rule, or remove it.")
+    for idle in (healthy.type for healthy in monitor.conditions if healthy.type not in used):
+        reader.warn(("conditions",), f"no rule sets {idle}", "Add a permanent rule, or remove it.")
     return monitor
 
 
-def _conditions(top: Fields) -> tuple[Healthy, ...]:
-    declared: dict[str, Healthy] = {}
-    for fields in top.children("conditions", MAX_RULES):
-        condition = fields.read(_Condition)
-        if (name := condition.type) in KUBERNETES_CONDITIONS:
-            fix = f"Remove it. To act on it, name it in a remedy, as in {name}=Unknown,5m."
-            fields.refuse("type", f"{name} belongs to the kubelet, which would fight over it", fix)
-        elif name and not CONDITION_TYPE.fullmatch(name):
-            fields.refuse("type", f"{quoted(name)} is not a name", "Write it like DiskProblem.")
-        elif name and name in declared:
-            fields.warn("type", f"{name} is declared twice", "Remove one.")
-        reason, message = condition.reason or f"No{name}", encode(condition.message).decode()
-        declared.setdefault(name, Healthy(name, reason, message))
-        if condition.status != "False":
-            fields.warn("status", "a condition always starts as False", "Remove this key.")
-        fields.warn_of_unread_keys()
-    return tuple(declared.values())
+def _line(fault: Fault) -> int:
+    return fault.line or 0
 
 
-def _rules(top: Fields, base: Monitor) -> Iterator[tuple[Fields, Rule]]:
-    declared = [healthy.type for healthy in base.conditions]
-    usable = [name for name in declared if name not in KUBERNETES_CONDITIONS]
-    for fields in top.children("rules", MAX_RULES):
-        reason = fields.read(_Reason).reason
-        fields.title = f"rule {reason}" if reason else ""
-        rule = fields.read(_Rule)
-        kind, condition = rule.type, rule.condition
-        if kind == "permanent" and not condition:
-            fields.required("condition", declared[0] if declared else "DiskProblem")
-        elif kind == "temporary" and condition:
-            fields.warn("condition", "a temporary rule sets no condition", "Make it permanent.")
-        elif condition and condition not in declared:
-            hint = kubernetes_reason_hint(condition) or did_you_mean(condition, usable)
-            message = f"the condition {quoted(condition)} is not declared"
-            fields.refuse("condition", message, hint or 'Declare it under "conditions".')
-        yield fields, Rule(reason, condition if kind == "permanent" else None)
-        fields.warn_of_unread_keys()
+def _shape_of(top: Json, reader: _Reader) -> Any:
+    plugin, choices = top.get("plugin"), f"Write one of {', '.join(_PLUGINS)}."
+    if not isinstance(top.get("pluginconfig"), dict | None):
+        reader.refuse(("pluginConfig",), "it is not an object", "Put it in braces.")
+    if not plugin and _STATS_KEYS & top.keys():
+        reader.refuse((), "this is a system-stats config, which k3sprio does not run", _STATS_FIX)
+    elif not plugin:
+        reader.refuse(("plugin",), "this key is missing or empty", choices)
+    elif str(plugin) not in _PLUGINS:
+        fix = did_you_mean(str(plugin), _PLUGINS) or choices
+        reader.refuse(("plugin",), f"{quoted(plugin)} is not a plugin", fix)
+    return _PLUGINS.get(str(plugin))
 
 
-def _log_monitor(base: Monitor, top: Fields, settings: Fields) -> LogMonitor:
-    log = top.read(_FileLog if base.plugin is Plugin.FILELOG else _Log)
-    rules = []
-    for fields, rule in _rules(top, base):
-        written = fields.read(_LogRule)
-        if pattern := written.pattern:
-            suffix = written.pattern_generated_message_suffix
-            rules.append(LogRule(rule.reason, rule.condition, pattern, suffix))
-            text = pattern.text.removesuffix(r"\z")
-            for advice in advise_on_log_rule(text, base, log.buffer_size):
-                fields.warn("pattern", *advice)
-    return LogMonitor(
-        base.file,
-        base.plugin,
-        base.source,
-        base.conditions,
-        tuple(rules),
-        base.counted,
-        log_path=log.log_path,
-        identifier=settings.read(_JournaldConfig).source if base.plugin is Plugin.JOURNALD else "",
-        line_format=_line_format(log, settings) if isinstance(log, _FileLog) else None,
-        lookback_s=log.lookback_s,
-        delay_s=log.delay_s,
-        buffer_lines=log.buffer_size,
-    )
+def _objects(values: Json, name: str) -> Iterator[tuple[Place, Json]]:
+    items = values[name] if isinstance(values.get(name), list) else ()
+    return (((name, n), item) for n, item in enumerate(items) if isinstance(item, dict))
 
 
-def _line_format(log: _FileLog, settings: Fields) -> LineFormat | None:
-    config, skip = settings.read(_FileLogConfig), tuple(log.skip_list)
-    if config.timestamp and config.message and config.timestamp_format:
-        return LineFormat(config.timestamp, config.message, config.timestamp_format, skip)
-    return None
+def _check_across_fields(values: Json, reader: _Reader) -> None:
+    """Before validation, so that one bad value hides none of this."""
+    declared: list[str] = []
+    for at, healthy in _objects(values, "conditions"):
+        if (its_type := str(healthy.get("type"))) in declared:
+            reader.warn((*at, "type"), f"{its_type} is declared twice", "Remove one.")
+        if healthy.get("status", "False") != "False":
+            reader.warn((*at, "status"), "a condition always starts as False", "Remove this key.")
+        declared.append(its_type)
+    for at, rule in _objects(values, "rules"):
+        here, name, kind = (*at, "condition"), rule.get("condition"), rule.get("written_type")
+        if kind == "permanent" and not name:
+            fix = f'Add it, as in "condition": "{declared[0] if declared else "DiskProblem"}".'
+            reader.refuse(here, "this key is missing or empty", fix)
+        elif kind == "temporary" and rule.pop("condition", None):
+            reader.warn(here, "a temporary rule sets no condition", "Make it permanent.")
+        elif isinstance(name, str) and name not in declared:
+            usable = (each for each in declared if each not in KUBERNETES_CONDITIONS)
+            hint = kubernetes_reason_hint(name) or did_you_mean(name, usable)
+            message = f"the condition {quoted(name)} is not declared"
+            reader.refuse(here, message, hint or 'Declare it under "conditions".')
+        buffer_lines = values.get("buffer_lines") or LogMonitor.buffer_lines
+        for advice in advise_on_pattern(str(rule.get("pattern")), values["plugin"], buffer_lines):
+            reader.warn((*at, "pattern"), *advice)
 
 
-def _script_monitor(
-    base: Monitor, top: Fields, config: _ScriptConfig, folder: Path
-) -> ScriptMonitor:
-    rules = []
-    for fields, rule in _rules(top, base):
-        script = fields.read(_ScriptRule)
-        if script.timeout_s > config.timeout_s:
-            message = f"its timeout exceeds the global one of {duration_text(config.timeout_s)}"
-            fields.refuse("timeout", message, "Lower it, or raise pluginConfig.timeout.")
-        if not script.path:
-            continue
-        path, args = find_script(script.path, folder), tuple(script.args)
+def _runnable_rules(monitor: ScriptMonitor, folder: Path, reader: _Reader) -> Iterator[ScriptRule]:
+    for index, rule in enumerate(monitor.rules):
+        if rule.timeout_s > monitor.timeout_s:
+            message = f"its timeout exceeds the global one of {duration_text(monitor.timeout_s)}"
+            fix = "Lower it, or raise pluginConfig.timeout."
+            reader.refuse(("rules", index, "timeout_s"), message, fix)
+        path = find_script(rule.path, folder)
         try:
-            check_script(path, args)
+            check_script(path, rule.args)
         except ScriptError as error:
-            helper_fix = None if os.path.lexists(path) else _HELPERS.get(path.name)
-            fields.refuse("path", error.message, helper_fix or error.fix)
-        times_s = script.timeout_s or config.timeout_s, script.interval_s or config.interval_s
-        rules.append(ScriptRule(rule.reason, rule.condition, path, args, *times_s))
-    return ScriptMonitor(
-        base.file,
-        base.plugin,
-        base.source,
-        base.conditions,
-        tuple(rules),
-        base.counted,
-        max_output_bytes=min(config.max_output_bytes, MAX_OUTPUT_BYTES),
-        concurrency=config.concurrency,
-        follows_message=config.follows_message,
-        skip_initial_status=config.skip_initial_status,
-    )
+            reader.refuse(("rules", index, "path"), error.message, error.fix)
+        yield replace(
+            rule,
+            path=str(path),
+            timeout_s=rule.timeout_s or monitor.timeout_s,
+            interval_s=rule.interval_s or monitor.interval_s,
+        )

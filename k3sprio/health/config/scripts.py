@@ -10,6 +10,12 @@ from k3sprio.model.errors import K3sprioError
 
 TRUSTED_UIDS = {0}
 _INTERPRETER = re.compile(r"(?:ba|da|a|z|k)?sh|env|busybox|(?:python|perl|ruby|node)[\d.]*")
+_HELPERS = {
+    "log-counter": "It comes with node-problem-detector: install it there, or drop the monitor. "
+    "The built-in K3sRestartLoop counts restarts of k3s.",
+    "health-checker": "It comes with node-problem-detector, and repairs units that k3s does not "
+    "have. Drop the monitor: Ready and the built-in K3sRestartLoop cover k3s.",
+}
 _MAX_LINKS = 40
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
@@ -41,7 +47,7 @@ def check_script(path: Path, args: Sequence[str]) -> None:
             if script := next(filter(os.path.isfile, files), None):
                 check_only_root_writes(script)
     except FileNotFoundError:
-        fix = "Install it there, or correct the path."
+        fix = _HELPERS.get(path.name, "Install it there, or correct the path.")
         raise ScriptError(f"the script {path} does not exist", fix) from None
     except (OSError, UnicodeError) as error:
         raise ScriptError(f"the script cannot be read: {error}", "Check the path.") from None

@@ -125,8 +125,7 @@ def stale_rules(monitor: LogMonitor) -> Iterator[tuple[int, str, str]]:
 
 def _reads_the_kernel(monitor: LogMonitor) -> bool:
     file = monitor.log_path.rpartition("/")[2] if monitor.plugin is Plugin.FILELOG else ""
-    is_direct = monitor.plugin is Plugin.KMSG or monitor.identifier == "kernel"
-    return is_direct or file.startswith(_KERNEL_FILES)
+    return monitor.identifier == "kernel" or file.startswith(_KERNEL_FILES)
 
 
 def _matches(rule: LogRule, messages: tuple[str, ...]) -> bool:

@@ -3,6 +3,8 @@
 import re
 from datetime import datetime, timedelta, timezone
 
+from k3sprio.model.errors import quoted
+
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY_S = 86400
 
@@ -50,7 +52,8 @@ class Layout:
         named = [field for field in self._fields if field != "space"]
         repeats = len(named) - len(set(named))
         if len(text) > _MAX_LENGTH or repeats > 2 or not _TIME_FIELDS.intersection(named):
-            raise ValueError("is not a Go time layout")
+            fix = "Spell the moment 2006-01-02 15:04:05 -0700 as the log would: Jan _2 15:04:05"
+            raise ValueError(f"{quoted(text)} is not a Go time layout. {fix}")
         self._expression = re.compile(expression + re.escape(text[done:]), re.ASCII)
 
     def parse(self, text: str, now_at: float) -> float | None:

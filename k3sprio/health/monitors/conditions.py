@@ -99,5 +99,5 @@ class Conditions:
 
     def _healthy(self, name: str, since_at: float) -> Condition:
         monitor, healthy = self._declared[name]
-        message = healthy.message[:MAX_MESSAGE_LENGTH]
-        return Condition(name, FALSE, healthy.reason, message, monitor.source, since_at)
+        reason, message = healthy.reason or f"No{name}", healthy.message[:MAX_MESSAGE_LENGTH]
+        return Condition(name, FALSE, reason, message, monitor.source, since_at)

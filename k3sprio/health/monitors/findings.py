@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from k3sprio.config.health import FALSE, TRUE
 from k3sprio.health.config.definitions import Monitor
 from k3sprio.health.monitors.conditions import MAX_MESSAGE_LENGTH, Conditions, Finding
@@ -16,8 +18,8 @@ from k3sprio.kube.events import NodeEvent
 from k3sprio.kube.nodes import Condition
 from k3sprio.model.errors import K3sprioError, did_you_mean, quoted
 from k3sprio.model.events import SELF, Verb
-from k3sprio.model.workloads import Json
 from k3sprio.runtime import checkpoint
+from k3sprio.runtime.rate_limit import RateLimit
 
 BURST = 10  # reports of one reason in a row; after that, one every so often
 _REFILL_S = 300
@@ -34,42 +36,11 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    return checkpoint.load(path, _parse_checkpoint, _CONTENTS) or Checkpoint()
+    return checkpoint.load(path, TypeAdapter(Checkpoint).validate_python, _CONTENTS) or Checkpoint()
 
 
-def write_checkpoint(path: Path, memo: Checkpoint) -> None:
-    checkpoint.save(path, memo, _CONTENTS)
-
-
-def _parse_checkpoint(stored: Json) -> Checkpoint:
-    def condition(item: Json) -> Condition:
-        texts = {key: str(item[key]) for key in ("type", "status", "reason", "message", "source")}
-        return Condition(since_at=float(item["since_at"]), seen_at=float(item["seen_at"]), **texts)
-
-    return Checkpoint(
-        float(stored["booted_at"]),
-        tuple(map(condition, stored["conditions"])),
-        {key: float(position) for key, position in stored["positions"].items()},
-        tuple(map(str, stored["announced"])),
-    )
-
-
-@dataclass(slots=True)
-class _RateLimit:
-    """Keeps a flood out of the history and the API server."""
-
-    filled_s: float
-    tokens: float = BURST
-    suppressed: int = 0
-
-    def allows(self, now_s: float) -> bool:
-        self.tokens = min(BURST, self.tokens + (now_s - self.filled_s) / _REFILL_S)
-        self.filled_s = now_s
-        if self.tokens < 1:
-            self.suppressed += 1
-            return False
-        self.tokens -= 1
-        return True
+def write_checkpoint(path: Path, state: Checkpoint) -> None:
+    checkpoint.save(path, state, _CONTENTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,16 +53,17 @@ class FindingsSnapshot:
 
 
 class Findings:
-    def __init__(self, memo: Checkpoint, announce: Announce, changed: Callable[[], None]) -> None:
+    def __init__(self, saved: Checkpoint, announce: Announce, changed: Callable[[], None]) -> None:
         self._announce = announce
         self._changed = changed
         self._lock = threading.RLock()
-        self._conditions = Conditions(memo.conditions)
-        self._positions = dict(memo.positions)
-        self._booted_at = memo.booted_at or _booted_at()
+        self._conditions = Conditions(saved.conditions)
+        self._positions = dict(saved.positions)
+        self._booted_at = saved.booted_at or _booted_at()
         self._problems: dict[tuple[str, str], ProblemStatus] = {}
         self._counts: Counter[str] = Counter()
-        self._rate_limits: dict[str, _RateLimit] = {}
+        self._limit = RateLimit(BURST, _REFILL_S)  # keeps a flood out of the history and the API
+        self._suppressed: Counter[str] = Counter()
 
     def declare(self, monitors: Sequence[Monitor], expire: Mapping[str, float | None]) -> None:
         with self._lock:
@@ -158,8 +130,6 @@ class Findings:
             checked = tuple(known[name] for name in known if name not in unchecked)
             return Checkpoint(self._booted_at, checked, dict(self._positions), tuple(announced))
 
-    sight, memo = snapshot, checkpoint  # their names in earlier releases
-
     def _follow_clock(self) -> None:
         """A machine with no clock battery starts in the past, and leaps once it has a network."""
         if abs(jump_s := _booted_at() - self._booted_at) > _CLOCK_JUMP_S:
@@ -198,13 +168,14 @@ class Findings:
             self._report(Verb.PROBLEM, finding.rule.reason, message, new.source, new.status == TRUE)
 
     def _report(self, verb: Verb, reason: str, message: str, source: str, warning: bool) -> None:
-        now_s = time.monotonic()
-        limit = self._rate_limits.setdefault(f"{verb} {reason}", _RateLimit(now_s))
-        if limit.allows(now_s):
-            if limit.suppressed:
-                message += f" ({limit.suppressed} earlier reports like it were left out)"
-            limit.suppressed = 0
-            self._announce(NodeEvent(verb, reason, message, source, warning))
+        key, now_s = f"{verb} {reason}", time.monotonic()
+        if now_s < self._limit.allowed_from_s(key):
+            self._suppressed[key] += 1
+            return
+        self._limit.spend(key, now_s)
+        if suppressed := self._suppressed.pop(key, 0):
+            message += f" ({suppressed} earlier reports like it were left out)"
+        self._announce(NodeEvent(verb, reason, message, source, warning))
 
 
 def _booted_at() -> float:

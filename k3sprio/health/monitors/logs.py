@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from k3sprio.health.config.definitions import LineFormat
+from k3sprio.health.config.definitions import FileMonitor, JournalMonitor
 from k3sprio.health.monitors.matching import (
     MAX_LINE_BYTES,
     Line,
@@ -92,13 +92,11 @@ def _kernel_line(text: str) -> Line | None:
     return Line(time.time() - age_s, record.message, record.sequence)
 
 
-def follow_journal(
-    identifier: str, folder: str, start: Start, worker: Worker
-) -> Iterator[Line | None]:
+def follow_journal(monitor: JournalMonitor, start: Start, worker: Worker) -> Iterator[Line | None]:
     command = ["journalctl", "--follow", "--no-tail", "--quiet", "--all", "--output=json"]
-    command += ["--output-fields=MESSAGE", f"--identifier={identifier}"]
+    command += ["--output-fields=MESSAGE", f"--identifier={monitor.identifier}"]
     command += [f"--since=@{max(0, int(start.since_at))}"]
-    if folder:
+    if folder := monitor.log_path:
         if not Path(folder).is_dir():
             raise K3sprioError(
                 f"There is no journal in {folder}. Remove logPath to read the system's journal."
@@ -126,14 +124,13 @@ def follow_journal(
             child.kill()
 
 
-def follow_file(
-    path: Path, line_format: LineFormat, start: Start, worker: Worker
-) -> Iterator[Line | None]:
+def follow_file(monitor: FileMonitor, start: Start, worker: Worker) -> Iterator[Line | None]:
     """Through rotation, whether that renames the file or truncates it."""
+    path = Path(monitor.log_path)
     with ExitStack() as opened:
         file = opened.enter_context(_open_regular(path))
         worker.failure = ""
-        file.seek(_backlog_offset(file, line_format, start.since_at))
+        file.seek(_backlog_offset(file, monitor, start.since_at))
         splitter, caught_up, head = Splitter(), False, b""
         while not worker.stopped:
             # A truncated file may have grown past our place again, but it begins otherwise.
@@ -144,7 +141,7 @@ def follow_file(
             replaced = _is_replaced(path, file)
             if chunk := file.read(_CHUNK_BYTES):
                 for text in splitter.feed(chunk) or [""]:
-                    line = split_line(line_format, text, time.time())
+                    line = split_line(monitor, text, time.time())
                     yield line if line and (caught_up or start.takes(line)) else None
             elif replaced:
                 opened.close()
@@ -177,12 +174,12 @@ def _is_replaced(path: Path, file: BinaryIO) -> bool:
     return new.st_size > 0 and not os.path.samestat(new, os.fstat(file.fileno()))
 
 
-def _backlog_offset(file: BinaryIO, line_format: LineFormat, since_at: float) -> int:
+def _backlog_offset(file: BinaryIO, monitor: FileMonitor, since_at: float) -> int:
     """A place before the first line that counts, so that a large log need not be read whole."""
     size, back = os.fstat(file.fileno()).st_size, _CHUNK_BYTES
     while back < min(size, _MAX_BACKLOG_BYTES):
         lines = Splitter().feed(os.pread(file.fileno(), _CHUNK_BYTES, size - back))[1:]
-        times = (time_of(line_format, text, time.time()) for text in lines)
+        times = (time_of(monitor, text, time.time()) for text in lines)
         if next(filter(None, times), since_at) < since_at:
             break
         back *= 2

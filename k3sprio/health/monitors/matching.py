@@ -6,8 +6,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from k3sprio.health.config.definitions import LineFormat, LogMonitor, LogRule
-from k3sprio.health.config.patterns import encode
+from k3sprio.health.config.builtin import KERNEL
+from k3sprio.health.config.definitions import FileMonitor, LogMonitor, LogRule
+from k3sprio.health.config.patterns import Pattern, encode
 from k3sprio.health.monitors.volumes import Volumes
 from k3sprio.model.quantities import KIB
 
@@ -35,11 +36,14 @@ class Matcher:
     def __init__(self, monitor: LogMonitor, volumes: Volumes) -> None:
         self._volumes = volumes
         self._rules = monitor.rules
+        # Nearly every line matches nothing, which one search can tell. Only ours surely combine.
+        texts = [rule.pattern.text for rule in KERNEL.rules]
+        self._any_rule = Pattern("|".join(texts)) if monitor.key == KERNEL.key else None
         self._lines: deque[Line] = deque(maxlen=monitor.buffer_lines)
         self._encoded = deque([b""] * monitor.buffer_lines, maxlen=monitor.buffer_lines)
         self._fallbacks = [
-            (each.rule, [Matcher(rival, volumes) for rival in each.rivals])
-            for each in monitor.fallbacks
+            (rule, [Matcher(rival, volumes) for rival in rivals])
+            for rule, rivals in monitor.fallbacks
         ]
 
     def feed(self, line: Line) -> list[Match]:
@@ -50,6 +54,8 @@ class Matcher:
         fallbacks = [
             rule for rule, rivals in self._fallbacks if not sum(len(r.feed(line)) for r in rivals)
         ]
+        if self._any_rule and self._any_rule.start_in(buffer) is None:
+            return []
         return [
             self._match(rule, len(buffer) - start)
             for rule in (*self._rules, *fallbacks)
@@ -67,18 +73,18 @@ class Matcher:
         return Match(rule, touched[0].at, f"{message}; {rule.suffix}" if rule.suffix else message)
 
 
-def split_line(line_format: LineFormat, text: str, now_at: float) -> Line | None:
+def split_line(monitor: FileMonitor, text: str, now_at: float) -> Line | None:
     """A line of a log file, unless it is skipped or has another shape."""
-    if any(part in text for part in line_format.skip):
+    if any(part in text for part in monitor.skip):
         return None
-    if (message := line_format.message.last_group(encode(text))) is None:
+    if (message := monitor.message.last_group(encode(text))) is None:
         return None
-    at = time_of(line_format, text, now_at)
+    at = time_of(monitor, text, now_at)
     return None if at is None else Line(at, message, at)
 
 
-def time_of(line_format: LineFormat, text: str, now_at: float) -> float | None:
-    return line_format.layout.parse(line_format.timestamp.last_group(encode(text)) or "", now_at)
+def time_of(monitor: FileMonitor, text: str, now_at: float) -> float | None:
+    return monitor.layout.parse(monitor.timestamp.last_group(encode(text)) or "", now_at)
 
 
 class KernelRecord(NamedTuple):

@@ -28,7 +28,7 @@ def run_plugin(rule: ScriptRule, max_bytes: int, worker: Worker) -> Iterator[tup
     So a script that is stuck in the kernel, as on a dead disk, is reported but never doubled.
     """
     try:
-        check_script(rule.path, rule.args)  # it may have changed hands since it was loaded
+        check_script(Path(rule.path), rule.args)  # it may have changed hands since it was loaded
         child = subprocess.Popen(
             [rule.path, *rule.args],
             stdin=subprocess.DEVNULL,

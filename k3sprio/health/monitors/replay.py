@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from k3sprio.config.health import TRUE
-from k3sprio.health.config.definitions import LineFormat, LogMonitor, Plugin
+from k3sprio.health.config.definitions import FileMonitor, LogMonitor, Plugin
 from k3sprio.health.monitors.conditions import Conditions, Finding
 from k3sprio.health.monitors.matching import (
     Line,
@@ -79,23 +79,25 @@ def replay(monitors: Sequence[LogMonitor], log: Iterable[str], now_at: float) ->
                 line = Line(now_at, message) if is_read else None
             for match in matcher.feed(line) if line else ():
                 rule, text = match.rule, match.message
+                kind = "permanent" if rule.condition else "temporary"
                 taken = conditions.take(Finding(monitor, rule, TRUE, text, now_at), now_at)
                 changed = taken is not None or not rule.condition
                 yield Replayed(
-                    number, monitor.source, rule.reason, rule.type, rule.condition, changed, text
+                    number, monitor.source, rule.reason, kind, rule.condition, changed, text
                 )
 
 
-def _own_format(monitor: LogMonitor, sample: list[str], now_at: float) -> LineFormat | None:
-    """A `filelog` monitor's, if the log is in it."""
-    own = monitor.line_format
-    return own if own and any(time_of(own, line, now_at) for line in sample) else None
+def _own_format(monitor: LogMonitor, sample: list[str], now_at: float) -> FileMonitor | None:
+    """A `filelog` monitor, if the log is in its format."""
+    if isinstance(monitor, FileMonitor) and any(time_of(monitor, raw, now_at) for raw in sample):
+        return monitor
+    return None
 
 
 def _would_read(monitor: LogMonitor, identifier: str | None, raw: str) -> bool:
     """`identifier` is None where the line does not say who logged it."""
-    if monitor.line_format:
-        return not any(part in raw for part in monitor.line_format.skip)
+    if isinstance(monitor, FileMonitor):
+        return not any(part in raw for part in monitor.skip)
     wanted = _KERNEL if monitor.plugin is Plugin.KMSG else (monitor.identifier,)
     return identifier is None or identifier in wanted
 

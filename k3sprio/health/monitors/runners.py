@@ -8,7 +8,14 @@ from pathlib import Path
 
 from k3sprio.config.health import FALSE, TRUE
 from k3sprio.config.settings import Config
-from k3sprio.health.config.definitions import LogMonitor, Monitor, Plugin, ScriptMonitor, ScriptRule
+from k3sprio.health.config.definitions import (
+    FileMonitor,
+    JournalMonitor,
+    LogMonitor,
+    Monitor,
+    ScriptMonitor,
+    ScriptRule,
+)
 from k3sprio.health.monitors import logs, sensors
 from k3sprio.health.monitors.conditions import Finding
 from k3sprio.health.monitors.findings import Findings
@@ -60,10 +67,10 @@ class Runner:
     def _lines(
         self, monitor: LogMonitor, start: logs.Start, worker: Worker
     ) -> Iterator[Line | None]:
-        if monitor.line_format:
-            return logs.follow_file(Path(monitor.log_path), monitor.line_format, start, worker)
-        if monitor.plugin is Plugin.JOURNALD:
-            return logs.follow_journal(monitor.identifier, monitor.log_path, start, worker)
+        if isinstance(monitor, FileMonitor):
+            return logs.follow_file(monitor, start, worker)
+        if isinstance(monitor, JournalMonitor):
+            return logs.follow_journal(monitor, start, worker)
         return logs.follow_kmsg(self._root / "dev/kmsg", start, worker, self._volumes.learn)
 
     def _invoke(

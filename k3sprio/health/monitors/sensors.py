@@ -47,8 +47,8 @@ def thresholds(config: Config) -> dict[Rule, Threshold]:
 
 
 class Alarm:
-    def __init__(self, gauge: Threshold, *, raised: bool) -> None:
-        self._threshold = gauge
+    def __init__(self, threshold: Threshold, *, raised: bool) -> None:
+        self._threshold = threshold
         self._raised = raised
         self._high_since_s: float | None = None
 

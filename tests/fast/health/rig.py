@@ -1,10 +1,11 @@
-"""A box in a folder, an API server in memory, and monitors written in a line or two."""
+"""A node in a folder, an API server in memory, and monitors written in a line or two."""
 
 import copy
 import json
 import os
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from k3sprio.config.settings import Config
@@ -12,7 +13,7 @@ from k3sprio.health.config.checking import check_files
 from k3sprio.health.monitors.replay import replay
 from k3sprio.health.service import Health
 from k3sprio.kube.client import ApiError
-from k3sprio.kube.events import NodeEvent
+from k3sprio.kube.events import EventRecorder, NodeEvent
 from k3sprio.kube.timestamps import time_text
 from k3sprio.model.events import Verb
 
@@ -170,9 +171,9 @@ class FakeEngine:
         reasons = {uid: self.reasons.get(uid, "memory-pool") for uid in self.paused}
         return {"pods": [{"uid": u, "action": "pause", "reason": r} for u, r in reasons.items()]}
 
-    def submit(self, order):
-        self._steps.append(f"{order.verb} {order.target}")
-        self.paused.remove(order.target)
+    def submit(self, command):
+        self._steps.append(f"{command.verb} {command.target}")
+        self.paused.remove(command.target)
 
 
 class Rig:
@@ -180,7 +181,7 @@ class Rig:
         self.root = root
         self.steps = []
         self.api, self.engine = FakeApi(self.steps), FakeEngine(self.steps)
-        self.health = None
+        self.events, self.health = EventRecorder(self.api), None
         self._sequence = 0
         for folder in ("dev", "proc/pressure", "run/systemd/units", "monitors"):
             (root / folder).mkdir(parents=True)
@@ -195,9 +196,15 @@ class Rig:
         self.stop()
         self.engine.problem = ""
         self.health = Health(
-            self.config(**health), self.api, self.engine, self.root, dry_run, self.root
+            self.config(**health),
+            self.api,
+            self.engine,
+            events=self.events,
+            dry_run=dry_run,
+            run_dir=self.root,
+            root=self.root,
         )
-        self.api.watch = self.health.node_changed
+        self.api.watch = partial(self.health.node_changed, peers=0)
         self.health.start()
         self.api.change({})
         if health.get("enabled", True):

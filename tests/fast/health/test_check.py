@@ -31,7 +31,7 @@ def test_four_mistakes_of_one_user_are_all_reported(tmp_path, cli):
     assert code == 1
     assert [line.removeprefix("error: ") for line in text.split("\n") if "error: " in line] == [
         f"{path}:6: conditions[0].type: Ready belongs to the kubelet, which would fight over it. "
-        "Remove it. To act on it, name it in a remedy, as in Ready=Unknown,5m.",
+        "Remove it, and to act on it, name it in a remedy, as in Ready=Unknown,5m.",
         f"{path}:11: rules[0].type: rule NodeLost: 'temporary/permanent' is not a rule type. "
         "Write temporary for an event, or permanent for a condition.",
         f"{path}:12: rules[0].condition: rule NodeLost: the condition 'NodeStatusUnknown' is not "
@@ -52,10 +52,14 @@ def test_four_mistakes_of_one_user_are_all_reported(tmp_path, cli):
         (GOOD | {"plugin": "kmesg"}, "Did you mean 'kmsg'?"),
         (GOOD | {"plugin": "sensors"}, "is not a plugin"),
         (GOOD | {"plugin": "journald"}, "pluginConfig.source: this key is missing"),
+        (GOOD | {"plugin": None}, "plugin: this key is missing or empty"),
+        (GOOD | {"pluginConfig": 5}, "pluginConfig: it is not an object"),
+        (monitor(plugin="custom", PluginConfig={"Concurrency": True}), "PluginConfig.Concurrency"),
+        (monitor(temporary(5)), "rules[0].pattern: rule Seen: 5 is not valid here. Write text"),
         (GOOD | {"lookback": 5}, "5 is not a duration"),
         (GOOD | {"bufferSize": "10"}, "Write a whole number"),
         (GOOD | {"bufferSize": 10**9}, "out of range"),
-        (GOOD | {"rules": ["x"]}, "rules[0]: it is not an object"),
+        (GOOD | {"rules": ["x"]}, "rules[0]: 'x' is not valid here. Write an object in braces"),
         (GOOD | {"rules": [temporary("x")] * 201}, "limit of 200"),
         (GOOD | {"rules": [permanent("Pumps", pattern="x")]}, "Did you mean 'Pump'?"),
         (GOOD | {"rules": [permanent("", pattern="x")]}, "condition: rule PumpBroken: this key"),
