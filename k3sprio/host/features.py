@@ -26,7 +26,7 @@ class Feature:
         return f"Boot with {self.boot_option}." if self.boot_option else f"Use {self.kernel}."
 
 
-_FEATURES = {
+FEATURES = {
     "psi": Feature("pressure", "stalls are estimated from scheduler and fault counters", "psi=1"),
     "cpu_max": Feature(
         "cpu.max",
@@ -56,7 +56,7 @@ class Features:
     socket_copies: bool
 
     def availability(self) -> dict[Feature, bool]:
-        return {feature: getattr(self, field) for field, feature in _FEATURES.items()}
+        return {feature: getattr(self, field) for field, feature in FEATURES.items()}
 
     def fallbacks(self) -> Iterator[str]:
         for feature, available in self.availability().items():

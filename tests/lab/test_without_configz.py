@@ -20,7 +20,7 @@ def handlers_off(lab):
 
 def test_a_pod_that_hangs_is_stopped(ns):
     pod = ns.submit(server("hangs")).wait_ready()
-    with pytest.raises(api.ApiError, match="Debug endpoints are disabled"):
+    with pytest.raises(api.ApiError, match="HTTP 404"):
         api.request("GET", f"/api/v1/nodes/{NODE_NAME}/proxy/configz")
     live = api.request("GET", pod.path)["spec"]["containers"][0]["livenessProbe"]
     assert live["failureThreshold"] > 1000  # so the kubelet will not be the one to stop it

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from k3sprio.host.features import probe_features
+from k3sprio.host.features import FEATURES, probe_features
 from k3sprio.setup.doctor.findings import Finding, Level, failure, passed, warning
 from k3sprio.setup.machine import CGROUPS, Machine
 from k3sprio.setup.swap import storage
@@ -34,7 +34,7 @@ def check_platform(machine: Machine) -> Iterator[Finding]:
         message = f"This system is {kind}, and k3sprio runs only on arm64 and x86-64."
         yield failure("architecture", message, fix)
     has_systemd = any(machine.exists(f"{top}/lib/systemd/systemd") for top in ("", "/usr"))
-    if "nixos" in release_ids(machine):
+    if "nixos" in release_ids(machine) or machine.exists("/etc/NIXOS"):
         yield failure("platform", _NIXOS, "Use another distribution for this node.")
     elif not has_systemd and any(map(machine.exists, ("/sbin/openrc-run", "/etc/init.d/k3s"))):
         message = "This system starts its services without systemd, which k3sprio needs."
@@ -73,7 +73,8 @@ def check_cgroups(machine: Machine) -> Iterator[Finding]:
 def _check_boot_files(machine: Machine) -> Iterator[Finding]:
     lines = boot.configured(machine)
     cmdline = " ".join(line for _, line in lines)
-    for options, consequence in _NEEDED.items():
+    optional = {each.boot_option: each.absence for each in FEATURES.values() if each.boot_option}
+    for options, consequence in (_NEEDED | optional).items():
         if word := boot.contrary(cmdline, options):
             message = f"The image boots with {word}. {consequence}"
             yield warning("cgroups", message, boot.option_fix(machine, options))
@@ -108,5 +109,6 @@ def _obstacle_to_writing(machine: Machine, folder: Path) -> tuple[Level, str, st
         return None
     cause = f"What is written to {mount.point} stays in RAM and is gone at the next boot"
     if not mount.options:  # an image keeps the install, though not what the service writes later
-        return Level.WARN, cause, "Put /var/lib on a disk, or each boot will lose the history."
+        fix = "The image keeps these, but put /var/lib on a disk, or each boot loses the history."
+        return Level.WARN, cause, fix
     return Level.FAIL, cause, f"Turn the overlay off or mount a disk there, {or_image}"

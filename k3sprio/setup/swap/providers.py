@@ -29,7 +29,8 @@ def configured_swap(machine: Machine) -> Iterator[SwapArea]:
     swap_units = (units.values(name, "Swap") for name in sorted(started) if name.endswith(".swap"))
     areas += [(Path(unit["What"]), None) for unit in swap_units if "What" in unit]
     for path, size_bytes in dict(areas).items():
-        if not units.mask_of(_swap_unit(path)):
+        unit = str(path).lstrip("/").replace("-", "\\x2d").replace("/", "-") + ".swap"
+        if not units.mask_of(unit):
             yield SwapArea(path, size_bytes or _file_bytes(machine, path))
 
 
@@ -37,7 +38,8 @@ def _of_fstab(machine: Machine) -> Iterator[Area]:
     for source, _, filesystem, *rest in table_rows(machine.peek("/etc/fstab")):
         automatic = [word for word in "".join(rest[:1]).split(",") if word in ("auto", "noauto")]
         if filesystem == "swap" and automatic[-1:] != ["noauto"]:
-            yield Path(source), None
+            tag, equals, value = source.replace('"', "").partition("=")
+            yield Path(f"/dev/disk/by-{tag.lower()}/{value}" if equals else source), None
 
 
 def _of_zram_generator(machine: Machine) -> Iterator[Area]:
@@ -67,8 +69,11 @@ def _of_packages(units: Units, started: set[str]) -> Iterator[Area]:
     files = {path.name: path for path in machine.children("/etc/default")}
     files |= {_DPHYS: Path("/etc", _DPHYS)} if machine.exists(f"/etc/{_DPHYS}") else {}
     services = {name.removesuffix(".service") for name in started if name.endswith(".service")}
+    links = (link.name for level in "S23" for link in machine.children(f"/etc/rc{level}.d"))
+    known = {name.removesuffix(".service") for name in units.names}
+    services |= {link[3:] for link in links if link.startswith("S")} - known
     # Settings with no unit beside them are an init script's, or left by a package that was removed.
-    for name in files.keys() - {name.removesuffix(".service") for name in units.names}:
+    for name in files.keys() - known:
         package = name.replace("zramswap", "zram-tools")
         if "." not in name and not machine.exists(f"/var/lib/dpkg/info/{package}.postrm"):
             services.add(name)
@@ -100,13 +105,6 @@ def _sections(machine: Machine, name: str) -> dict[str, dict[str, str]]:
         for section, key, value, _ in ini_settings(machine, path):
             sections[section][key] = value
     return sections
-
-
-def _swap_unit(path: Path) -> str:
-    """The name that systemd gives to this area."""
-    tag, equals, value = str(path).replace('"', "").partition("=")
-    device = f"dev/disk/by-{tag.lower()}/{value}" if equals else tag.lstrip("/")
-    return device.replace("-", "\\x2d").replace("/", "-") + ".swap"
 
 
 def _mib(text: str) -> int | None:

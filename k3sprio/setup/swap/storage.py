@@ -120,11 +120,10 @@ def _filesystem(machine: Machine, path: Path) -> tuple[Layer, list[Path]]:
     kind, below = _kind(mount.filesystem), _btrfs_layout(machine, mount)[0]
     if Path(mount.source).is_relative_to(_DEV):
         below.append(Path(mount.source))
-    for option in mount.options:
-        if option.startswith("upperdir="):  # where an overlay's writes go
-            below.append(upper := Path(option.removeprefix("upperdir=")))
-            if mount.point == TOP and mount_of(machine, upper) == mount and not machine.container:
-                kind = RAM  # the initrd's, which is out of sight from here
+    # An overlay's writes go to its upper folder. One that is out of sight is in the initrd's RAM.
+    below += [Path(o.partition("=")[2]) for o in mount.options if o.startswith("upperdir=")]
+    if kind == "overlay" and mount.point == TOP and not machine.container:
+        kind = kind if any(mount_of(machine, upper) != mount for upper in below) else RAM
     return Layer(str(mount.point), kind), below
 
 

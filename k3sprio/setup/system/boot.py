@@ -73,6 +73,9 @@ def option_fix(machine: Machine, options: str) -> str:
         return f"The node booted with {options}, but its kernel lacks the feature. Use a newer one."
     if pi_files:
         return _pi_fix(machine, lines, options)
+    if file := next((file for file, line in lines if has(line, options)), None):
+        update = "Reboot" if file in _OTHER_LOADERS else "Update the boot loader, and reboot"
+        return f"{file} already has {options}. {update}."
     if file := next(filter(machine.exists, _OTHER_LOADERS), None):
         return f"Add {options} to {_OTHER_LOADERS[file]} {file}, and reboot."
     return tools.add_options.format(options=options)

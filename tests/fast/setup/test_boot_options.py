@@ -72,6 +72,7 @@ def test_where_the_board_is_unknown_every_file_it_might_read_is_named(fix):
     ("files", "advice"),
     [
         ({}, "run update-grub"),
+        ({"/etc/default/grub": 'GRUB_CMDLINE_LINUX="psi=1"'}, "already has psi=1. Update the boot"),
         (RHEL, 'grubby --update-kernel=ALL --args="psi=1"'),
         (RHEL | {"/usr/bin/rpm-ostree": "", "/ostree/repo": ""}, 'kargs --append="psi=1"'),
         (SUSE, "run update-bootloader"),
@@ -119,6 +120,7 @@ def test_an_option_that_forces_cgroup_v1_is_named(image, k3sprio, files, advice,
         (f'GRUB_CMDLINE_LINUX_DEFAULT="{V2}"\nGRUB_CMDLINE_LINUX="{V1}"', False),
         ('GRUB_CMDLINE_LINUX="cgroup_disable=pids,memory"', True),
         ('GRUB_CMDLINE_LINUX="cgroup_disable=cpuset"', False),
+        ('GRUB_CMDLINE_LINUX="psi=0"', True),
     ],
 )
 def test_only_an_option_in_force_counts_against_an_image(image, k3sprio, text, is_named):

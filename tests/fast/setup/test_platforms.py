@@ -176,7 +176,7 @@ def test_an_image_that_will_boot_into_an_overlay_is_installed_and_warned(image, 
     root = image({"/etc/overlayroot.conf": 'overlayroot="tmpfs:recurse=0"'})
     done = k3sprio("install", "--root", root, "--k3s-version", "1.34", "--yes", "--json").json
     assert done["swap"]["file"] is None
-    assert "each boot will lose the history" in "".join(done["warnings"])
+    assert "each boot loses the history" in "".join(done["warnings"])
 
 
 @pytest.mark.parametrize(

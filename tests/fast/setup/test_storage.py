@@ -56,9 +56,11 @@ def test_swap_that_can_hang_the_node_is_warned_of_and_not_relied_on(node, k3spri
     assert "no swap to rely on" in k3sprio("install", "--yes", "--swap", "existing").err
 
 
-def test_an_image_with_a_zfs_volume_in_fstab_is_warned(image, k3sprio):
-    root = image({"/etc/fstab": "/dev/zvol/rpool/swap none swap discard 0 0"})
-    assert "/dev/zvol/rpool/swap is on ZFS" in k3sprio("doctor", "--root", root).out
+@pytest.mark.parametrize("source", ["/dev/zvol/rpool/swap", 'UUID="ab"'])
+def test_an_image_with_a_zfs_volume_in_fstab_is_warned(image, k3sprio, source):
+    fstab = f"{source} none swap discard 0 0"
+    root = image({"/etc/fstab": fstab, "/dev/disk/by-uuid/ab": Path("../../zd0")})
+    assert "is on ZFS" in k3sprio("doctor", "--root", root).out
 
 
 def test_a_partition_beside_zfs_is_fine_but_no_file_is_advised_there(node, k3sprio, planned):

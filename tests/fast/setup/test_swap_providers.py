@@ -74,6 +74,8 @@ def enabled(name, text="[Service]", target="multi-user.target"):
         (enabled("mine.service", "[Service]\nExecStart=/sbin/swapon -p 9 /dev/zram0"), ZRAM),
         ({"/boot/user-data": "swap: {filename: /s, size: auto}"}, [("/s", None)]),
         ({"/boot/user-data": "swap: {size: 0}"}, NONE),
+        ({"/etc/rc2.d/S01zram": Path("../init.d/zram")}, ZRAM),
+        ({"/etc/rc2.d/K01zram": Path("../init.d/zram")}, NONE),
         (enabled("zram-init.service"), ZRAM),
         (enabled("log2zram.service"), NONE),
         (
