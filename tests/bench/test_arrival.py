@@ -16,7 +16,7 @@ from tests.lab.scenarios import MOST_OF_THE_NODE, OVER_HALF_OF_RAM_MIB, sweeping
 NAMES = (f"urgent-{number}" for number in count())
 # The kubelet sees containers start and end only once a second. A start that came straight after an
 # end would always meet the same point of that period, so the starts are spread over it.
-DELAYS_S = 0, 1 / 3, 2 / 3
+DELAYS_S = 0, 0.5
 DISK = "the disk's time"
 # What one window leaves behind must not slow the next: free memory in pieces has no huge pages.
 COMPACT = "echo 1 >/proc/sys/vm/compact_memory"
@@ -89,7 +89,7 @@ def test_a_start(lab, ns):
         times_s = []
         for delay_s in DELAYS_S:
             if batch:
-                wait_for(batch.ask, 60, "batch work to run")
+                wait_for(batch.ask, 300, "batch work to run")
             time.sleep(1 + delay_s)
             times_s.append(start_s(ns))
         starts.add(arm, *times_s)

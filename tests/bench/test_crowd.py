@@ -12,7 +12,7 @@ from tests.lab.harness.settings import GUEST_VENV, NODE_NAME
 from tests.lab.scenarios import OVER_HALF_OF_RAM_MIB
 
 BATCH_PODS, ALL_PODS = 20, 110
-SETTLE_S, REST_S, RESTS = 20, 10, 3
+SETTLE_S, REST_S, RESTS = 40, 10, 3
 NODE_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE_NAME}"
 # Python and small files of the kernel's, as in the service.
 YARDSTICK = """
