@@ -1,9 +1,6 @@
 """Priority work starts at once on a single k3s node, and batch work survives it.
 
 Only `k3sprio.api` is public. Every other module is internal, and may change in any release.
-The names of the first release keep working, with a DeprecationWarning where they have moved.
 """
-
-from k3sprio import _moved as _moved
 
 __version__ = "0.1.0"

@@ -17,7 +17,7 @@ from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
 from k3sprio.model.plans import Decision, Plan
 from k3sprio.model.workloads import Json, Kind, Phase, Role, Workload
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 
 _CERTIFICATE = "webhook.pem"
 _RESTART_FOR_PORT = "webhook.port has changed. To apply it, run: sudo systemctl restart k3sprio"
@@ -103,7 +103,7 @@ class Admitter:
         if names.ROLE_LABEL in (request["object"]["metadata"].get("labels") or {}):
             return False
         pod = self._from_cache(webhook.workload_in(request))
-        return pod is not None and treatment_of(pod, self._config()).role is not Role.BATCH
+        return pod is not None and settings_of(pod, self._config()).role is not Role.BATCH
 
     def _listen(self) -> bytes | None:
         """The certificate to pin, if there is a listener."""
@@ -164,7 +164,7 @@ class Misses:
 def _lacks_admission(decision: Decision) -> bool:
     pod = decision.workload
     sent = pod.kind is Kind.POD and not pod.static and pod.namespace != names.SYSTEM_NAMESPACE
-    batch = decision.treatment.role is Role.BATCH
+    batch = decision.settings.role is Role.BATCH
     return sent and batch and not pod.has_ledger and pod.phase is not Phase.FINISHED
 
 

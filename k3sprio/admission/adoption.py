@@ -22,7 +22,7 @@ def adopt(api: Api, decision: Decision, usable_swap_bytes: int) -> Iterator[Even
     lowering = patches.lower_in_place(
         pod,
         workload,
-        decision.treatment,
+        decision.settings,
         lookups.namespace_constraints(api, workload),
         usable_swap_bytes,
         limited_swap=lookups.has_limited_swap(api, workload.node_name),

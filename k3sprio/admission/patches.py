@@ -18,7 +18,7 @@ from k3sprio.model.ledger import (
     pod_total,
     quantities_of,
 )
-from k3sprio.model.plans import Treatment
+from k3sprio.model.plans import Settings
 from k3sprio.model.quantities import KIB, human_bytes
 from k3sprio.model.workloads import (
     NOTHING,
@@ -46,7 +46,7 @@ class Lowering:
 def lower(
     pod: Json,
     workload: Workload,
-    treatment: Treatment,
+    settings: Settings,
     around: NamespaceConstraints,
     usable_swap_bytes: int,
     also_pinned: Iterable[Pin] = (),
@@ -56,14 +56,14 @@ def lower(
     """Requests only ever go down, so doing this twice is the same as doing it once."""
     spec, found = pod["spec"], ledger_of(pod)
     ledger = found.covering({block.name: block.requests for block in blocks(spec)})
-    thresholds = _thresholds(spec, found, raising=may_raise_probes and not treatment.keep_probes)
+    thresholds = _thresholds(spec, found, raising=may_raise_probes and not settings.keep_probes)
     total = pod_total(spec, ledger)
     pinned = dict([*pins(spec, workload, around), *also_pinned])
-    if treatment.keep_requests:
+    if settings.keep_requests:
         pinned = dict.fromkeys(Resource, "keep-requests is set")
-    backed_bytes = min(usable_swap_bytes, treatment.swap_bytes or 0)
+    backed_bytes = min(usable_swap_bytes, settings.swap_bytes or 0)
     needs = [(Resource.MEMORY, total.memory_bytes - backed_bytes, _unbacked(backed_bytes))]
-    needs += _needs(spec, workload, treatment, thresholds)
+    needs += _needs(spec, workload, settings, thresholds)
     least_of_pod = {each: max((n, why) for r, n, why in needs if r is each) for each in Resource}
     staying = Resources(*(min(least_of_pod[each][0], total[each]) for each in Resource))
     kept = {each: least_of_pod[each][1] for each in Resource if staying[each]}
@@ -107,7 +107,7 @@ def _thresholds(spec: Json, found: Ledger, *, raising: bool) -> _Thresholds:
 
 
 def _needs(
-    spec: Json, workload: Workload, treatment: Treatment, raised: _Thresholds
+    spec: Json, workload: Workload, settings: Settings, raised: _Thresholds
 ) -> Iterator[tuple[Resource, int, str]]:
     """The least that the pod as a whole must go on requesting, and why."""
     yield Resource.MEMORY, workload.tmpfs_bytes, "its emptyDir in memory cannot be swapped"
@@ -116,14 +116,14 @@ def _needs(
         ProbeType.LIVENESS in block.failure_thresholds.keys() - raised.get(block.name, {}).keys()
         for block in blocks(spec)
     )
-    probe_millis = treatment.probe_cpu_millis if kept_probe else 0
+    probe_millis = settings.probe_cpu_millis if kept_probe else 0
     yield Resource.CPU, probe_millis, "the kubelet still enforces its liveness probe"
 
 
 def lower_in_place(
     pod: Json,
     workload: Workload,
-    treatment: Treatment,
+    settings: Settings,
     around: NamespaceConstraints,
     usable_swap_bytes: int,
     *,
@@ -134,7 +134,7 @@ def lower_in_place(
     spec, minor = pod["spec"], _minor(kubernetes_version)
     pinned = _resize_pins(spec, workload, minor, limited_swap=limited_swap)
     lowering = lower(
-        pod, workload, treatment, around, usable_swap_bytes, pinned, may_raise_probes=False
+        pod, workload, settings, around, usable_swap_bytes, pinned, may_raise_probes=False
     )
     if minor >= _RESIZES_EVERY_BLOCK_FROM:
         return lowering
@@ -150,9 +150,9 @@ def _minor(version: str) -> int:
     return int(match[1]) if (match := re.match(r"v?1\.(\d+)", version)) else 0
 
 
-def needs_adoption(workload: Workload, treatment: Treatment) -> bool:
+def needs_adoption(workload: Workload, settings: Settings) -> bool:
     settled = workload.working and not workload.deleting and not workload.warming_up
-    return treatment.role is Role.BATCH and settled and holds_unexplained_requests(workload)
+    return settings.role is Role.BATCH and settled and holds_unexplained_requests(workload)
 
 
 def holds_unexplained_requests(workload: Workload) -> bool:

@@ -16,7 +16,7 @@ from k3sprio.config.settings import Config
 from k3sprio.kube.client import ApiError, Reader
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model.workloads import Json, Role, Workload
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 from k3sprio.runtime.http import Handler, HttpServer
 from k3sprio.runtime.precedence import set_niceness, urgently
 
@@ -40,11 +40,11 @@ def mutate(api: Reader, request: Json, config: Config, usable_swap_bytes: int) -
     if request["operation"] == "UPDATE":
         return patches.update_patch(pod, request["oldObject"])
     workload = lookups.complete(api, workload_in(request))
-    treatment = treatment_of(workload, config)
-    if treatment.role is not Role.BATCH:
+    settings = settings_of(workload, config)
+    if settings.role is not Role.BATCH:
         return []
     around = lookups.namespace_constraints(api, workload)
-    lowering = patches.lower(pod, workload, treatment, around, usable_swap_bytes)
+    lowering = patches.lower(pod, workload, settings, around, usable_swap_bytes)
     return patches.creation_patch(pod, workload, lowering)
 
 

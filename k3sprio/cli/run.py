@@ -21,9 +21,9 @@ def run(
 ) -> None:
     """Run the service in the foreground. The systemd unit does this."""
     defer_unused_imports()
-    from k3sprio import service
     from k3sprio.kube.client import find_kubeconfig
     from k3sprio.runtime.log import log_to_stderr
+    from k3sprio.service import main
 
     log_to_stderr()
-    service.run(find_kubeconfig(kubeconfig), node_name, config, dry_run)
+    main.run(find_kubeconfig(kubeconfig), node_name, config, dry_run)

@@ -1,5 +1,6 @@
 """config.yaml, read into a `Config` or refused with every fault at once."""
 
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from pydantic_core import ErrorDetails
 from k3sprio.config import config_map
 from k3sprio.config.faults import YAML_SHAPES, message_and_fix
 from k3sprio.config.foreign import foreign_kind
+from k3sprio.config.migration import migrated, retired_settings
 from k3sprio.config.plausibility import implausible
 from k3sprio.config.sections import Section, bare_key, key_of
 from k3sprio.config.settings import Config
@@ -46,9 +48,12 @@ def load_config(path: Path | None = None) -> Config:
 
 
 def check_config(path: Path) -> tuple[Config, list[Fault]]:
-    """As `load_config`, with warnings about settings that are valid but implausible."""
+    """As `load_config`, with warnings about settings that are retired, or valid but implausible."""
     config, documents = _parsed(read_text(path, MAX_CONFIG_BYTES), str(path))
-    return config, implausible(config, documents[0])[:MOST_FAULTS] if documents else []
+    warnings = [
+        w for each in documents for w in (*retired_settings(each), *implausible(config, each))
+    ]
+    return config, warnings[:MOST_FAULTS]
 
 
 def parse_config(text: str, file: str = "config.yaml") -> Config:
@@ -70,7 +75,8 @@ def load_kept_config_map() -> Config | None:
 
 def _parsed(text: str, file: str) -> tuple[Config, list[Document]]:
     documents = parse_documents(text, file, typed=False)
-    if manifest := next((each for each in documents if config_map.is_ours(each.data)), None):
+    ours = [each for each in documents if config_map.is_ours(each.data)]
+    if manifest := max(ours, key=lambda each: config_map.likeness(each.data), default=None):
         text = config_map.settings_text(manifest.data, manifest)
         documents = parse_documents(text, file, typed=False)
     return _validated(documents, file, in_cluster=bool(manifest)), documents
@@ -84,7 +90,9 @@ def _validated(documents: list[Document], file: str, *, in_cluster: bool) -> Con
         if documents[0].data.get("kind") == "ConfigMap":
             fix = f"k3sprio's own ConfigMap has the name {names.CONFIG_MAP}. {fix}"
         raise InputError(Fault(file, f"is {kind}, not a k3sprio config", fix))
-    document = documents[0]
+    document = migrated(documents[0])
+    for retired in retired_settings(documents[0]):
+        _log_once(str(retired))
     faults = [extra.fault((), "a second document starts", "Merge them.") for extra in documents[1:]]
     faults += [
         replace(document.fault(place, "this key appears twice", "Merge the two."), line=line)
@@ -105,6 +113,11 @@ def _validated(documents: list[Document], file: str, *, in_cluster: bool) -> Con
     if len(faults) > MOST_FAULTS:
         faults[MOST_FAULTS:] = [Fault(file, "has more faults", "Check that it is the right file.")]
     raise InputError(*faults)
+
+
+@cache
+def _log_once(message: str) -> None:
+    logging.getLogger(__name__).info("%s", message)
 
 
 def _respelled(data: Any, place: Place) -> Iterator[Place]:

@@ -20,7 +20,7 @@ from k3sprio.config.sections import (
 from k3sprio.config.windows import Window
 from k3sprio.model import quantities
 from k3sprio.model.errors import quoted
-from k3sprio.model.quantities import MIB, UNLIMITED_BYTES
+from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.workloads import ActiveWhen, OnPriority, Resource, Role
 
 DEFAULT_GAP_PERCENT = 2  # between an upper percent and a lower one that is not given
@@ -124,9 +124,7 @@ class BatchConfig(Section):
     turn_cpu_millis: CpuCap = 100
     cpu_floor_millis: CpuCap = 20
     probe_cpu_floor_millis: CpuCap = 250
-    eased_cpu_millis: CpuCap = 600
     min_hold_s: Seconds = 5
-    resume_gap_s: Seconds = 2
     disk_bytes_per_second: Annotated[Bytes, at_least(4096, quantities.bytes_quantity)] | None = None
 
     @model_validator(mode="after")
@@ -187,8 +185,6 @@ class MemoryUsageTrigger(Trigger):
 
 
 class CpuPoolConfig(Section):
-    margin_percent: Share = 5
-    floor_millis: CpuMillis = 50
     requests: CpuRequestsTrigger = Field(default_factory=CpuRequestsTrigger)
     # Off until it is mentioned: a busy CPU is the aim, not a danger.
     usage: CpuUsageTrigger = Field(default_factory=lambda: CpuUsageTrigger(enabled=False))
@@ -196,7 +192,6 @@ class CpuPoolConfig(Section):
 
 class MemoryPoolConfig(Section):
     margin_percent: Share = 5
-    floor_bytes: Bytes = 32 * MIB
     overcommit_ratio: Annotated[float, Field(ge=1, le=100)] = 1.0
     requests: MemoryRequestsTrigger = Field(default_factory=MemoryRequestsTrigger)
     usage: MemoryUsageTrigger = Field(default_factory=MemoryUsageTrigger)

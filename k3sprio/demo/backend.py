@@ -1,4 +1,4 @@
-"""The engine's backend, made of local processes: signals stand in for the cgroup freezer and quota.
+"""The engine's backend, made of local processes: signals stand in for cgroups.
 
 Its node is the one core that they are pinned to, with memory for them alone, so that decisions
 do not depend on the size of the machine, or on what else it is doing.
@@ -72,7 +72,10 @@ class ProcessBackend:
         with self._lock:
             for uid, process in self._processes.items():
                 if decision := plan.decisions.get(uid):
-                    caps = {Action.PAUSE: 0, Action.THROTTLE: decision.cpu_cap_millis}
+                    caps = {
+                        Action.PAUSE: 0,
+                        Action.THROTTLE: decision.cpu_cap_millis or CAPACITY.cpu_millis,
+                    }
                     _set_cap(process, caps.get(decision.action))
             if self._throttled() and not self._duty_cycle:
                 self._duty_cycle = threading.Thread(target=self._cycle, name="duty", daemon=True)

@@ -13,7 +13,7 @@ CANNOT_SHOW = (
     "Swap: on a node, batch memory is copied to swap ahead, and freed when needed.",
     "Probes: a paused pod is not restarted for the liveness probes that it misses.",
     "The scheduler: batch pods give up their requests, so that none is preempted.",
-    "Cgroups: here SIGSTOP and SIGCONT stand in for the freezer and the CPU quota.",
+    "Cgroups: here SIGSTOP and SIGCONT stand in for the freezer and CPU weights.",
 )
 
 

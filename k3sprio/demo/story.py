@@ -21,7 +21,7 @@ STEPS = 8
 SAMPLE_S = 0.05
 MEASURE_S = 4.0
 STARTUP_S = 3.0
-LEND_S, TAKE_BACK_S = 7.0, 1.5  # for the cap to grow, and to be cut
+SETTLE_S = 1.5  # between a change and the measurement of it
 BATCH_CPU_S = 3.0  # of a job of size 1
 SHORTEST_PAUSE_S = 1.0  # a throttled job is never stopped for so long
 URGENT_NUMBERS = range(500_000_000, 600_000_000)
@@ -113,12 +113,12 @@ class Story:
 
             self._say("It waits for input, and lends the core that it requested to the third job.")
             job.set_idle(True)
-            self._watch(LEND_S)
+            self._watch(SETTLE_S)
             idle = self._measure(job, MEASURE_S / 2)
 
             self._say("It wakes, and takes the core back.")
             job.set_idle(False)
-            self._watch(TAKE_BACK_S)
+            self._watch(SETTLE_S)
             awake = self._measure(job, MEASURE_S / 2)
             self._end(urgent, job)
 

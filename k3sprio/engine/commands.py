@@ -45,37 +45,39 @@ def find_workload(plan: Plan, target: str) -> Decision:
 
 
 def obey(
-    order: Command, holds: Mapping[str, Override], plan: Plan, now_s: float
+    command: Command, overrides: Mapping[str, Override], plan: Plan, now_s: float
 ) -> tuple[dict[str, Override], str, Decision | None]:
     """The overrides after a command, a sentence on what it did, and to whom."""
-    if order.verb == "release":
-        for_s = RELEASE_S if order.for_s is None else order.for_s
-        released = {EVERYTHING: Override(False, order.actor, now_s + for_s)}
+    if command.verb == "release":
+        for_s = RELEASE_S if command.for_s is None else command.for_s
+        released = {EVERYTHING: Override(False, command.actor, now_s + for_s)}
         return released, f"All batch work runs unrestrained for {human_duration(for_s)}.", None
 
-    decision = find_workload(plan, order.target)
-    uid, title, role = decision.workload.uid, decision.workload.title, decision.treatment.role
+    decision = find_workload(plan, command.target)
+    uid, title, role = decision.workload.uid, decision.workload.title, decision.settings.role
     if role is not Role.BATCH:
         raise K3sprioError(
             f"{title} is {role} work, and only batch work is ever restrained. "
             f"To change that, label it {ROLE_LABEL}=batch."
         )
-    others = {key: each for key, each in holds.items() if key != uid}
-    until_s = None if order.for_s is None else now_s + order.for_s
-    span = "until it is resumed" if order.for_s is None else f"for {human_duration(order.for_s)}"
-    if order.verb == "pause":
+    others = {key: each for key, each in overrides.items() if key != uid}
+    until_s = None if command.for_s is None else now_s + command.for_s
+    span = (
+        "until it is resumed" if command.for_s is None else f"for {human_duration(command.for_s)}"
+    )
+    if command.verb == "pause":
         return (
-            {**others, uid: Override(True, order.actor, until_s)},
+            {**others, uid: Override(True, command.actor, until_s)},
             f"{title} is paused {span}.",
             decision,
         )
     if until_s is not None:
         return (
-            {**others, uid: Override(False, order.actor, until_s)},
+            {**others, uid: Override(False, command.actor, until_s)},
             f"{title} runs unrestrained {span}.",
             decision,
         )
-    if uid in holds:
+    if uid in overrides:
         return others, f"{title} is managed automatically again.", decision
     if decision.action is Action.NONE:
         return others, f"{title} is not paused, throttled or queued.", decision

@@ -26,8 +26,8 @@ STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "p
 
 
 def describe(snapshot: Snapshot, plan: Plan) -> Status:
-    notices = list(snapshot.box.notices)
-    if peers := snapshot.box.node.peers:
+    notices = list(snapshot.observed.notices)
+    if peers := snapshot.observed.node.peers:
         notices.append(
             f"The cluster has {peers + 1} nodes, so no pod is queued or has its requests lowered, "
             "and only this node's pods are restrained."
@@ -56,22 +56,22 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
 
 def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> WorkloadStatus:
     workload = decision.workload
-    usage, track = snapshot.box.usage.get(workload.uid), plan.state.tracks.get(workload.uid)
+    usage, batch = snapshot.observed.usage.get(workload.uid), plan.state.batch.get(workload.uid)
     ahead = outlook(decision, snapshot, plan)
     return {
         "uid": workload.uid,
         "kind": workload.kind.value,
         "namespace": workload.namespace,
         "name": workload.name,
-        "role": decision.treatment.role.value,
-        "role_source": decision.treatment.source,
+        "role": decision.settings.role.value,
+        "role_source": decision.settings.source,
         "action": decision.action.value,
         "state": _state(decision),
         "reason": decision.why.reason.value,
         "message": str(decision.why),
         "claims": decision.claims,
-        "held_back_s": snapshot.now_s - track.held_s
-        if track and track.held_s is not None
+        "held_back_s": snapshot.now_s - batch.held_s
+        if batch and batch.held_s is not None
         else None,
         "queue_position": decision.queue_position,
         "waits_for": ahead.waits_for,
@@ -91,7 +91,7 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         "warnings": [
             {"reason": why.reason.value, "message": str(why)} for why in decision.warnings
         ],
-        "notes": [*_notes(decision), *_lending_notes(decision, snapshot, plan)],
+        "notes": [*_notes(decision), *_lending_notes(decision, plan)],
         "containers": [_container(container, decision) for container in workload.containers],
     }
 
@@ -119,7 +119,7 @@ def _summary(plan: Plan) -> str:
         opening = f"{claims[0]} and {len(claims) - 1} more have priority"
     if plan.pool.reserved_bytes:
         opening += f"; {human_bytes(plan.pool.reserved_bytes)} reserved"
-    batch = [each for each in plan.decisions.values() if each.treatment.role is Role.BATCH]
+    batch = [each for each in plan.decisions.values() if each.settings.role is Role.BATCH]
     counts = Counter(map(_state, batch))
     states = ("paused", "throttled", "running", "waiting", "queued")
     parts = [f"{counts[state]} {state}" for state in states if counts[state]]
@@ -129,7 +129,7 @@ def _summary(plan: Plan) -> str:
 
 
 def _node(snapshot: Snapshot, plan: Plan) -> NodeStatus:
-    node = snapshot.box.node
+    node = snapshot.observed.node
     swap, pressure = node.swap, node.pressure
     return {
         "name": node.name,
@@ -162,7 +162,7 @@ def _pool(plan: Plan) -> PoolStatus:
     admitted = [
         each
         for each in plan.decisions.values()
-        if each.treatment.role is Role.BATCH and each.action is not Action.QUEUE
+        if each.settings.role is Role.BATCH and each.action is not Action.QUEUE
     ]
     charges = (each.charge for each in admitted if each.action is not Action.PAUSE)
     return {
@@ -180,7 +180,7 @@ def _pool(plan: Plan) -> PoolStatus:
 
 
 def _room(snapshot: Snapshot, plan: Plan) -> RoomStatus:
-    room, speed_bytes_per_s = plan.room, snapshot.box.node.swap.reclaim_bytes_per_s
+    room, speed_bytes_per_s = plan.room, snapshot.observed.node.swap.reclaim_bytes_per_s
     uncopied_bytes = room.swappable_bytes - room.copied_bytes
     return {
         "free_bytes": room.free_bytes,
@@ -192,22 +192,22 @@ def _room(snapshot: Snapshot, plan: Plan) -> RoomStatus:
 
 
 def _settings(decision: Decision) -> dict[str, str]:
-    treatment, settings = decision.treatment, {}
-    if treatment.role is Role.PRIORITY:
-        return {"active-when": treatment.active_when.value, "lend": str(treatment.lend).lower()}
-    if treatment.role is Role.BATCH:
-        settings["on-priority"] = treatment.on_priority.value
-        settings["max-pause"] = duration_text(treatment.max_pause_s)
-        settings["keep-requests"] = str(treatment.keep_requests).lower()
-        settings["keep-probes"] = str(treatment.keep_probes).lower()
-    if treatment.swap_bytes is not None:
-        settings["swap"] = allowance_text(treatment.swap_bytes)
-    return settings
+    settings, shown = decision.settings, {}
+    if settings.role is Role.PRIORITY:
+        return {"active-when": settings.active_when.value, "lend": str(settings.lend).lower()}
+    if settings.role is Role.BATCH:
+        shown["on-priority"] = settings.on_priority.value
+        shown["max-pause"] = duration_text(settings.max_pause_s)
+        shown["keep-requests"] = str(settings.keep_requests).lower()
+        shown["keep-probes"] = str(settings.keep_probes).lower()
+    if settings.swap_bytes is not None:
+        shown["swap"] = allowance_text(settings.swap_bytes)
+    return shown
 
 
 def _notes(decision: Decision) -> Iterator[str]:
     workload = decision.workload
-    if decision.treatment.role is not Role.BATCH:
+    if decision.settings.role is not Role.BATCH:
         return
     if any(container.has_readiness_probe for container in workload.containers):
         yield "NotReady is expected while it is paused, and passes when it resumes."
@@ -221,23 +221,20 @@ def _notes(decision: Decision) -> Iterator[str]:
             f"Container {each.container.name} has failed its {each.type.label} probe "
             f"{each.failures} times in a row, and is stopped after {each.failures_left} more."
         )
-    if any(probe.port for probe in workload.kept_probes):
-        yield "While it is paused, it is woken for a moment to answer each liveness probe."
+    if workload.kept_probes:
+        yield "The kubelet enforces its liveness probe, so it is throttled where others are paused."
     if decision.action is Action.PAUSE and workload.containers:
         yield "kubectl exec fails while it is paused; exec probes are skipped and restart nothing."
 
 
-def _lending_notes(decision: Decision, snapshot: Snapshot, plan: Plan) -> Iterator[str]:
+def _lending_notes(decision: Decision, plan: Plan) -> Iterator[str]:
     unused_bytes = decision.uncharged.memory_bytes
-    if decision.treatment.role is Role.BATCH and unused_bytes:
-        yield "Beside this priority work it counts with the memory that it uses, not its request."
     if not decision.claims:
         return
     if unused_bytes:
         yield f"It lends {human_bytes(unused_bytes)} of its request to batch work until it grows."
-    activity = plan.state.tracks[decision.workload.uid].activity
     paused = [d.workload.title for d in plan.decisions.values() if d.action is Action.PAUSE]
-    if paused and activity.is_idle(snapshot.now_s):
+    if paused and decision.idle:
         yield (
             f"It is idle, and may be waiting for paused batch work: {some_of(paused)}. "
             "To let that run, use k3sprio resume with --for."
@@ -257,14 +254,14 @@ def _container(container: Container, decision: Decision) -> ContainerStatus:
 
 
 def _swap_note(container: Container, decision: Decision) -> str:
-    treatment = decision.treatment
-    if treatment.role is Role.PRIORITY:
+    settings = decision.settings
+    if settings.role is Role.PRIORITY:
         return "priority work is never swapped"
     if decision.raised_swap_bytes:
         return "set by k3sprio, with room to keep a copy of its memory"
-    if treatment.swap_bytes is not None:
-        return "set by k3sprio" if treatment.swap_bytes else "swap is turned off for it"
-    if treatment.system:
+    if settings.swap_bytes is not None:
+        return "set by k3sprio" if settings.swap_bytes else "swap is turned off for it"
+    if settings.system:
         return "left to the kubelet"
     if decision.workload.qos_class != "Burstable":
         limited = f"none to a {decision.workload.qos_class} pod"

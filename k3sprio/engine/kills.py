@@ -81,7 +81,9 @@ def ending_of(workload: Workload, kills: Kills, snapshot: Snapshot) -> Ending:
     age_s = snapshot.now_at - workload.created_at
     if kills.job_deadline_s and age_s >= kills.job_deadline_s - _FIRST_POD_DELAY_S:
         return Ending("DeadlineExceeded", killed=True)
-    if kills.cronjob and any(_succeeds(each, workload, kills) for each in snapshot.box.workloads):
+    if kills.cronjob and any(
+        _succeeds(each, workload, kills) for each in snapshot.observed.workloads
+    ):
         return Ending("ReplacedByCronJob", killed=True)
     return Ending("Deleted") if ending.outcome == "Failed" else ending  # by the signal
 

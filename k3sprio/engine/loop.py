@@ -31,6 +31,8 @@ _COMMAND_TIMEOUT_S = 10
 # In a burst, each pod wakes the loop while the next ones wait for the webhook or the watch. So it
 # gives way to them, for this many times as long as its last reconcile took.
 _GIVE_WAY_FACTOR, _LONGEST_GIVE_WAY_S = 4, 3.0
+# A few wake-ups in a row are answered at once. More are coalesced, to keep to this share of a CPU.
+_CPU_SHARE, _BURST, _LONGEST_COALESCING_S = 0.1, 3, 1.0
 
 _Submission = tuple[Command, "Future[str]"]
 
@@ -50,8 +52,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return checkpoint.load(path, _parse, _CONTENTS) or Checkpoint()
 
 
-def write_checkpoint(path: Path, memo: Checkpoint) -> None:
-    checkpoint.save(path, memo, _CONTENTS)
+def write_checkpoint(path: Path, state: Checkpoint) -> None:
+    checkpoint.save(path, state, _CONTENTS)
 
 
 def _parse(stored: Json) -> Checkpoint:
@@ -87,17 +89,19 @@ class Engine:
 
     def __init__(
         self,
-        box: Backend,
+        backend: Backend,
         config: Config,
         recorders: Sequence[Recorder] = (),
         *,
-        memo_file: Path | None = None,
+        checkpoint_file: Path | None = None,
         heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         self.config = config
-        self._backend, self._recorders = box, recorders
-        self._checkpoint_file, self._heartbeat = memo_file, heartbeat
-        self._checkpoint = saved = read_checkpoint(memo_file) if memo_file else Checkpoint()
+        self._backend, self._recorders = backend, recorders
+        self._checkpoint_file, self._heartbeat = checkpoint_file, heartbeat
+        self._checkpoint = saved = (
+            read_checkpoint(checkpoint_file) if checkpoint_file else Checkpoint()
+        )
         self._overrides = dict(saved.holds)
         self._state = State(
             swap=SwapWatch(
@@ -118,11 +122,19 @@ class Engine:
         self._announce(Verb.SERVICE_START, f"k3sprio {__version__} started")
         try:
             submitted: list[_Submission] = []
+            paid_off_s = NEVER_S
             while not self._stopping:
-                began_s = time.monotonic()
+                began_s, used_s = time.monotonic(), time.thread_time()
                 requeue_s = self._carry_out_and_reconcile(submitted)
-                took_s = time.monotonic() - began_s
-                submitted = self._wait(requeue_s)
+                took_s, cost_s = (
+                    time.monotonic() - began_s,
+                    (time.thread_time() - used_s) / _CPU_SHARE,
+                )
+                allowed_s = began_s + (_BURST - 1) * cost_s
+                paid_off_s = min(
+                    max(paid_off_s, began_s) + cost_s, allowed_s + _LONGEST_COALESCING_S
+                )
+                submitted = self._wait(requeue_s, at_least_s=paid_off_s - allowed_s - took_s)
                 give_way(min(_GIVE_WAY_FACTOR * took_s, _LONGEST_GIVE_WAY_S))
         finally:
             self._backend.release()
@@ -131,7 +143,8 @@ class Engine:
             self._announce(Verb.SERVICE_STOP, "k3sprio stopped, and lifted every pause and CPU cap")
 
     def _carry_out_and_reconcile(self, submitted: Sequence[_Submission]) -> float:
-        answers = [(future, self._carry_out(command)) for command, future in submitted]
+        awaited = [each for each in submitted if each[1].set_running_or_notify_cancel()]
+        answers = [(future, self._carry_out(command)) for command, future in awaited]
         requeue_s = self._reconcile()
         for future, answer in answers:  # only now is the command in force
             if isinstance(answer, str):
@@ -160,17 +173,19 @@ class Engine:
         self.record(self._transitions.news(snapshot, wanted))
         self._save_checkpoint()
         self._heartbeat()
-        return wanted.look_again_s
+        return wanted.requeue_after_s
 
-    def _wait(self, timeout_s: float) -> list[_Submission]:
+    def _wait(self, timeout_s: float, at_least_s: float) -> list[_Submission]:
         """However many wake-ups have piled up, one reconcile answers them all."""
-        messages = []
-        try:
-            messages.append(self._inbox.get(timeout=timeout_s))
-            while True:
-                messages.append(self._inbox.get_nowait())
-        except Empty:
-            return [message for message in messages if message]
+        began_s = time.monotonic()
+        submitted: list[_Submission] = []
+        while True:
+            try:
+                message = self._inbox.get(timeout=max(0, began_s + timeout_s - time.monotonic()))
+            except Empty:
+                return submitted
+            submitted += [message] if message else []
+            timeout_s = 0 if message or self._stopping else min(timeout_s, at_least_s)
 
     def _carry_out(self, command: Command) -> str | K3sprioError:
         if command.verb == "refresh":
@@ -179,7 +194,7 @@ class Engine:
             answer, decision = self._obey(command, self._require_latest()[1], time.monotonic())
         except K3sprioError as error:
             return error
-        subject = Subject.of(decision.workload, decision.treatment.role) if decision else None
+        subject = Subject.of(decision.workload, decision.settings.role) if decision else None
         self.record(
             [Event(time.time(), Verb.COMMAND, command.verb, answer, subject, actor=command.actor)]
         )
@@ -235,15 +250,17 @@ class Engine:
         self._node_problem = condition
         self.nudge()
 
-    def submit(self, order: Command) -> str:
+    def submit(self, command: Command) -> str:
         """Returns once the command is in force."""
         future: Future[str] = Future()
-        self._inbox.put((order, future))
+        self._inbox.put((command, future))
         try:
             return future.result(_COMMAND_TIMEOUT_S)
         except FutureTimeout:
+            if not future.cancel():  # the loop has begun to carry it out
+                return future.result()
             raise K3sprioError(
-                "The service is not responding. Check journalctl -u k3sprio."
+                "The service is not responding, so nothing was done. Check journalctl -u k3sprio."
             ) from None
 
     def record(self, entries: Sequence[Event]) -> None:

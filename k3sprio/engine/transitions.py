@@ -8,7 +8,7 @@ from typing import Any
 from k3sprio.engine import reserving
 from k3sprio.engine.kills import Kills, ending_of
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import Action, Decision, FailingProbe, Plan, Reservations, Why
+from k3sprio.model.plans import Action, Decision, Explanation, FailingProbe, Plan, Reservations
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
@@ -37,7 +37,7 @@ class _Told:
     restarts: Mapping[str, int] = field(default_factory=dict)  # by container
     kills: Kills = field(default_factory=Kills)
     swap_bytes: int = 0
-    pushed: Why | None = None
+    pushed: Explanation | None = None
     warnings: dict[Reason, float | None] = field(default_factory=dict)  # first seen; None if told
 
 
@@ -56,7 +56,7 @@ class Transitions:
         entries: list[Event] = []
         for uid, decision in plan.decisions.items():
             if (
-                decision.treatment.role is Role.NORMAL
+                decision.settings.role is Role.NORMAL
                 and uid not in self._told
                 and not (decision.warnings or decision.failing_probes)
             ):
@@ -77,7 +77,7 @@ class Transitions:
     def swap_written(
         self, snapshot: Snapshot, after_s: float = _SWAP_WRITTEN_EVERY_S
     ) -> Iterator[Event]:
-        written_bytes = snapshot.box.node.swap.written_bytes
+        written_bytes = snapshot.observed.node.swap.written_bytes
         since_s, before_bytes = self._written = self._written or (snapshot.now_s, written_bytes)
         new_bytes = written_bytes - before_bytes
         if new_bytes >= MIB and snapshot.now_s - since_s >= after_s:
@@ -103,11 +103,11 @@ class _Story:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
         self._snapshot, self._now_s = snapshot, snapshot.now_s
         self._cause_uids, self._cause_titles = tuple(causes), tuple(causes.values())
-        self._usage = snapshot.box.usage.get(self._workload.uid, Usage())
-        subject = Subject.of(self._workload, self._decision.treatment.role)
+        self._usage = snapshot.observed.usage.get(self._workload.uid, Usage())
+        subject = Subject.of(self._workload, self._decision.settings.role)
         self._entry = partial(Event, snapshot.now_at, subject=subject)
 
-    def _because(self, verb: Verb, why: Why, **figures: Any) -> Event:
+    def _because(self, verb: Verb, why: Explanation, **figures: Any) -> Event:
         return self._entry(verb, why.reason.value, str(why), **figures)
 
     def claim(self, claims: bool) -> Iterator[Event]:
@@ -122,7 +122,7 @@ class _Story:
             yield self._because(Verb.PRIORITY_RUNNING, why, duration_s=took_s)
         if told.claims and not claims:
             yield self._because(
-                Verb.PRIORITY_END, Why(Reason.FINISHED) if self._decision.claims else why
+                Verb.PRIORITY_END, Explanation(Reason.FINISHED) if self._decision.claims else why
             )
         told.claims = claims
 
@@ -131,7 +131,7 @@ class _Story:
             return
         yield from self._warnings()
         yield from self._hangs(self._told.kills.notice(self._decision, self._usage))
-        if self._decision.treatment.role is not Role.BATCH and self._told.action is Action.NONE:
+        if self._decision.settings.role is not Role.BATCH and self._told.action is Action.NONE:
             return
         if self._workload.phase is Phase.FINISHED:
             yield from self.ending()
@@ -140,11 +140,11 @@ class _Story:
         yield from self._swapped()
         yield from self._action()
         if self._decision.evict:
-            yield self._because(Verb.EVICT, Why(Reason.OUT_OF_MEMORY))
+            yield self._because(Verb.EVICT, Explanation(Reason.OUT_OF_MEMORY))
 
     def ending(self) -> Iterator[Event]:
         told, workload = self._told, self._workload
-        if told.ended or self._decision.treatment.role is not Role.BATCH:
+        if told.ended or self._decision.settings.role is not Role.BATCH:
             return
         told.ended = True
         ending = ending_of(workload, told.kills, self._snapshot)
@@ -184,18 +184,20 @@ class _Story:
         """One entry for each push, once it is over."""
         told, swap_bytes = self._told, self._usage.swap_bytes
         if self._decision.swap_out_bytes:
-            told.pushed = Why(Reason.MAKE_ROOM if self._decision.restrained else Reason.COLD_MEMORY)
+            told.pushed = Explanation(
+                Reason.MAKE_ROOM if self._decision.restrained else Reason.COLD_MEMORY
+            )
             return
         told.swap_bytes = min(told.swap_bytes, swap_bytes)
         if told.pushed and (moved_bytes := swap_bytes - told.swap_bytes) >= _SWAP_NEWS_BYTES:
-            why = Why(told.pushed.reason, human_bytes(moved_bytes))
+            why = Explanation(told.pushed.reason, human_bytes(moved_bytes))
             yield self._because(Verb.SWAP_OUT, why, causes=self._cause_uids, size_bytes=moved_bytes)
             told.swap_bytes, told.pushed = swap_bytes, None
 
     def _hangs(self, hung: Iterable[FailingProbe]) -> Iterator[Event]:
         for each in hung:
             detail = f"{each.container.name} failed its {each.type.label} probe"
-            why = Why(Reason.HUNG, f"{detail} {each.failures} times in a row")
+            why = Explanation(Reason.HUNG, f"{detail} {each.failures} times in a row")
             yield self._because(Verb.WARN, why)
 
     def _restarts(self) -> Iterator[Event]:

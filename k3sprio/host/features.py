@@ -1,12 +1,10 @@
 """What this kernel can do, found by trying and not by its version."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from k3sprio.host.cgroup.tree import ROOT, Cgroup, kubepods
 from k3sprio.host.procfs import Procfs
-from k3sprio.host.syscalls import can_copy_sockets
 from k3sprio.model.errors import K3sprioError
 
 
@@ -39,11 +37,6 @@ FEATURES = {
     "swap_accounting": Feature(
         "memory.swap.max", "priority work cannot be kept out of swap", "swapaccount=1"
     ),
-    "socket_copies": Feature(
-        "pidfd_getfd",
-        "pods that keep a network liveness probe are throttled instead of paused",
-        kernel="Linux 5.6 or newer",
-    ),
 }
 
 
@@ -53,7 +46,6 @@ class Features:
     cpu_max: bool
     memory_reclaim: bool
     swap_accounting: bool
-    socket_copies: bool
 
     def availability(self) -> dict[Feature, bool]:
         return {feature: getattr(self, field) for field, feature in FEATURES.items()}
@@ -106,5 +98,4 @@ def probe_features(root: Cgroup = ROOT, proc: str = "/proc") -> Features:
         cpu_max=offers("cpu.max", "cpu.weight"),
         memory_reclaim=offers("memory.reclaim", "memory.current"),
         swap_accounting=offers("memory.swap.max", "memory.current"),
-        socket_copies=can_copy_sockets(os.getpid()),
     )

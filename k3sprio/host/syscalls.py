@@ -5,11 +5,12 @@ import logging
 import mmap
 import os
 import resource
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The same numbers on every architecture.
-_PIDFD_OPEN, _PIDFD_GETFD, _PROCESS_MADVISE = 434, 438, 440
+_PIDFD_OPEN, _PROCESS_MADVISE, _PR_SET_PDEATHSIG = 434, 440, 1
 _libc = ctypes.CDLL(None, use_errno=True)
 log = logging.getLogger(__name__)
 
@@ -30,17 +31,8 @@ def process(pid: int) -> Iterator[int]:
         os.close(pidfd)
 
 
-def copy_descriptor(pidfd: int, descriptor: int) -> int:
-    return _call(_PIDFD_GETFD, pidfd, descriptor, 0)
-
-
-def can_copy_sockets(pid: int) -> bool:
-    try:
-        with process(pid) as owner:
-            os.close(copy_descriptor(owner, owner))
-    except OSError:
-        return False
-    return True
+def die_with_parent() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def will_need(pidfd: int, address: int, size_bytes: int) -> None:

@@ -146,11 +146,3 @@ def _implied(owner: Owner) -> list[Owner]:
 def is_here(pod: Workload, node_name: str, peers: int) -> bool:
     """With one node, an unbound pod is as good as here. With more, only our gate makes it ours."""
     return pod.node_name == node_name or (not pod.node_name and (not peers or pod.gated))
-
-
-class Context(Resolver):
-    """Only one test of the policy still builds a resolver in this way."""
-
-    def __init__(self, *lists: Iterable[tuple[tuple[Owner, str], Metadata | None]]) -> None:
-        said = dict(lists[-1])
-        super().__init__(lambda owner, namespace: Related(said.get((owner, namespace))))

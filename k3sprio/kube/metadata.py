@@ -67,9 +67,3 @@ def owners_in(metadata: Json) -> tuple[Owner, ...]:
         metadata.get("ownerReferences") or (), key=lambda r: not r.get("controller")
     )
     return tuple(owner_of(str(r["kind"]), str(r["name"]), r.get("apiVersion")) for r in references)
-
-
-def read_metadata(kind: str, item: Json) -> tuple[tuple[Owner, str], Metadata | None]:
-    """For `context.Context`."""
-    metadata = item["metadata"]
-    return (Owner(kind, metadata["name"]), metadata["namespace"]), said_by(kind, item)

@@ -247,16 +247,11 @@ def _containers(
 
 def _probe(container: Json, kind: ProbeType, failure_threshold: int) -> Probe:
     probe = container[kind]
-    handler = probe.get("httpGet") or probe.get("tcpSocket") or probe.get("grpc") or {}
-    # Another host's answer is not ours to give.
-    port = None if handler.get("host") else port_number(container, handler.get("port"))
     return Probe(
-        port=port,
         period_s=int(probe.get("periodSeconds") or 10),
         timeout_s=int(probe.get("timeoutSeconds") or 1),
         failure_threshold=failure_threshold,
         raised=probe.get("failureThreshold") == RAISED_THRESHOLD,
-        indirect=bool(handler) and port is None,
     )
 
 

@@ -1,7 +1,9 @@
 """What the policy wants, and what it remembers from one plan to the next."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Override, ProbeKey, ProbeResults
@@ -19,7 +21,6 @@ from k3sprio.model.workloads import (
 
 NEVER_S = float("-inf")
 BY_HAND = ""  # the key of the reservation that an operator makes
-_IDLE_S = 3  # short, since work that waits for a lock may give up
 
 
 class Action(Word):
@@ -30,7 +31,7 @@ class Action(Word):
 
 
 @dataclass(frozen=True, slots=True)
-class Why:
+class Explanation:
     reason: Reason
     detail: str = ""  # the names and figures of this case
 
@@ -47,7 +48,7 @@ class Pause:
 
 
 @dataclass(frozen=True, slots=True)
-class Treatment:
+class Settings:
     """A workload's role and settings, after labels, rules, defaults and maxima."""
 
     role: Role
@@ -85,9 +86,9 @@ class FailingProbe:
 @dataclass(frozen=True, slots=True)
 class Decision:
     workload: Workload
-    treatment: Treatment
+    settings: Settings
     action: Action
-    why: Why
+    why: Explanation
     charge: Resources = NOTHING  # against the pool; for other roles, what it takes from the pool
     cpu_cap_millis: int | None = None
     memory_cap_bytes: int | None = None
@@ -96,15 +97,16 @@ class Decision:
     memory_low_bytes: int = 0
     evict: bool = False
     queue_position: int | None = None  # from 1
-    warnings: tuple[Why, ...] = ()
+    warnings: tuple[Explanation, ...] = ()
     failing_probes: tuple[FailingProbe, ...] = ()
     growth_limit_bytes: int | None = None  # of priority work: it is slowed beyond this much memory
     zswap_cap_bytes: int | None = None
-    raised_swap_bytes: int | None = None  # its swap limit, if copies need more than the treatment's
+    raised_swap_bytes: int | None = None  # its swap limit, if copies need more than the settings's
     copy_bytes: int = 0  # how much more of its memory may be copied to swap now
     disk_caps_bytes_per_s: Mapping[str, int] = field(default_factory=dict)  # by MAJOR:MINOR
     uncharged: Resources = NOTHING  # of its request, since it does not use that
     override: Override | None = None  # by hand, or by annotation
+    idle: bool = False  # priority work that may be waiting for something
 
     @property
     def claims(self) -> bool:
@@ -113,7 +115,7 @@ class Decision:
 
     @property
     def swap_max_bytes(self) -> int | None:
-        return self.raised_swap_bytes or self.treatment.swap_bytes
+        return self.raised_swap_bytes or self.settings.swap_bytes
 
     @property
     def restrained(self) -> bool:
@@ -165,7 +167,6 @@ class CopyBudget:
 
     size_bytes: int = 0
     bytes_per_s: int = 0
-    cpu_millis: int = 0
     keeps_copies: bool = False  # some workload is to have one, even if none can be written now
 
 
@@ -175,105 +176,34 @@ class DiskWatch:
     priority_used_s: float = NEVER_S
 
 
-@dataclass(frozen=True, slots=True)
-class Backoff:
-    """Since when a workload has been held back for one cause, or free of it."""
+class PriorityState(NamedTuple):
+    """What the policy remembers of a priority workload."""
 
-    since_s: float = NEVER_S
-    rest_s: float = 0.0  # the least that its latest hold lasts
-
-
-@dataclass(frozen=True, slots=True)
-class SwapIn:
-    """The least that a released workload has had left in swap, and when it got there."""
-
-    left_bytes: int = 0
-    at_s: float = NEVER_S
-
-
-@dataclass(frozen=True, slots=True)
-class Activity:
-    """What priority work has lately done with its memory and CPU."""
-
-    peak_bytes: int = 0
-    peak_s: float = NEVER_S  # when it was last near that
-    grew_s: float = NEVER_S
+    seen_s: float
+    starting_s: float | None = None  # when it could first be scheduled
     busy_s: float = NEVER_S  # when it last computed or grew
-
-    def is_idle(self, now_s: float) -> bool:
-        return now_s - self.busy_s >= _IDLE_S
-
-
-@dataclass(frozen=True, slots=True)
-class EarlyTurn:
-    """A paused workload's turn beside idle priority work, and how much swapping that has cost."""
-
-    began_s: float | None = None
-    idle_s: float = NEVER_S  # when priority work was last idle during it
-    swapping_s: float = 0.0
-    spent_s: float = NEVER_S  # when a turn last ended for swapping too long
-    rest_s: float = 0.0
+    peak_bytes: int = 0  # the most memory that it has lately used, or is expected to
+    peak_until_s: float = NEVER_S
 
 
-@dataclass(frozen=True, slots=True)
-class Gaps:
-    """The times in which a workload's memory fits."""
-
-    since_s: float | None = NEVER_S  # of the present one
-    lengths_s: tuple[float, ...] = ()  # of the latest that have ended
-
-
-@dataclass(frozen=True, slots=True)
-class Starts:
-    """Starts of priority work that have come close together."""
-
-    count: int = 0
-    quiet_until_s: float = NEVER_S
-
-
-@dataclass(slots=True)
-class Track:
-    """What the policy remembers of one workload. Each plan works on a copy of its own."""
+class BatchState(NamedTuple):
+    """What the policy remembers of a batch workload."""
 
     entered_s: float  # when it left the queue, or was first seen
     worked_s: float  # when it was last seen running, or else when it entered
     action: Action = Action.NONE
-    owed_s: float = 0.0  # time spent paused that running has not yet made up for
+    reason: Reason = Reason.ROOM
     held_s: float | None = None  # since when it has been queued or restrained, without a break
+    admitted: Explanation | None = None  # its gate is on its way out
     cpu_cap_millis: int | None = None
-    cpu_wanted_millis: int = 0  # the most it has used since it last had all that it wanted
-    starting_s: float | None = None  # when it could first be scheduled
-    busy_s: float = NEVER_S
-    cpu_hold: Why | None = None
-    cpu_spell: Backoff = Backoff()
-    memory_hold: Why | None = None
-    memory_spell: Backoff = Backoff()
-    guard: Why | None = None
-    guard_spell: Backoff = Backoff()
+    displaced: Explanation | None = None  # its memory does not fit
+    displaced_s: float = NEVER_S
+    guard: Explanation | None = None
     guard_until_s: float = NEVER_S
+    owed_s: float = 0.0  # time spent waiting that running has not yet made up for
     turn_until_s: float = NEVER_S
-    capped_until_s: float = NEVER_S  # the end of its last turn with memory in swap
-    eased_until_s: float = NEVER_S
-    admitted: Why | None = None  # its gate is on its way out
-    swap_in: SwapIn = SwapIn()
-    expected_bytes: int = 0  # what priority work is about to fill
-    expected_until_s: float = NEVER_S
-    earlier_peak_bytes: int = 0  # a little more than its owner's earlier pods have used
-    activity: Activity = Activity()
-    early_turn: EarlyTurn = EarlyTurn()
-    gaps: Gaps = Gaps()
-    paused_for_start: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Budget:
-    """The CPU that throttled batch work shares, and the stalls that cut it."""
-
-    cpu_millis: int | None = None
-    at_s: float = NEVER_S
-    stalled_since_s: float | None = None
-    pause_until_s: float = NEVER_S
-    pause_s: float = 0.0  # the length of the last such pause
+    returning_until_s: float = NEVER_S  # its memory is on the way back from swap
+    least_swap_bytes: int = 0  # on that way
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,18 +233,19 @@ class ProbeRun:
 class State:
     """All times are on the monotonic clock."""
 
-    tracks: Mapping[str, Track] = field(default_factory=dict)  # by UID
-    budget: Budget = Budget()
-    swap: SwapWatch = SwapWatch()
     planned_s: float | None = None
-    resumed_s: float = NEVER_S
-    starting_since_s: float | None = None  # priority work has been starting, without a break
-    system_cpu_millis: int = 0  # smoothed
-    probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
-    reservations: Reservations = field(default_factory=dict)
+    priority: Mapping[str, PriorityState] = field(default_factory=dict)  # by UID
+    batch: Mapping[str, BatchState] = field(default_factory=dict)  # by UID
     peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # of priority work, by its owner
+    reservations: Reservations = field(default_factory=dict)
+    swap_credit_s: float = math.inf  # for how long turns may swap
+    memory_turn_until_s: float = NEVER_S
+    start_credit_s: float = math.inf  # for how long batch work may be paused for starts
+    pausing_for_start: bool = False
+    cpu_contended_s: float = NEVER_S  # when work that CPU weights do not protect last needed a cap
+    swap: SwapWatch = SwapWatch()
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
-    starts: Starts = Starts()
+    probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -322,9 +253,10 @@ class Plan:
     decisions: Mapping[str, Decision]  # by UID
     pool: Pool
     state: State
-    look_again_s: float  # how soon, if nothing happens first
+    requeue_after_s: float  # unless something happens first
+    watch_stalls: frozenset[str] = frozenset()  # UIDs, since stalls cost more to measure
     sample_probes_s: float | None = None  # how often to read the kubelet's counters, if at all
     room: Room = Room()
-    ended_reservations: Mapping[str, Why] = field(default_factory=dict)
+    ended_reservations: Mapping[str, Explanation] = field(default_factory=dict)
     copy_budget: CopyBudget = CopyBudget()
     write_budget_bytes: int | None = None  # of swap, for a day

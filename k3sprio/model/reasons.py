@@ -34,20 +34,15 @@ class Reason(Word):
     # Restraints
     PRIORITY_STARTING = "priority-starting", "Priority work is starting"
     PRIORITY_RUNNING = "priority-running", "Priority work is running"
-    PRIORITY_STALLED = "priority-stalled", "Priority work had to wait for CPU or memory"
+    PRIORITY_STALLED = "priority-stalled", "Priority work had to wait for CPU"
     CPU_POOL = "cpu-pool", "The batch pool is short of CPU"
     MEMORY_POOL = "memory-pool", "The batch pool is short of memory"
     CPU_USAGE = "cpu-usage", "The node's CPU use is over its threshold"
     MEMORY_USAGE = "memory-usage", "The node's memory use is over its threshold"
     TURN = "turn", "It has been paused for its max-pause, so it gets a short turn to run"
     PRIORITY_IDLE = "priority-idle", "Idle priority work may be waiting for it, so it gets a turn"
-    SHORT_GAPS = "short-gaps", "Priority work leaves gaps too short to bring its memory back"
     TURN_OVER = "turn-over", "It is another batch workload's turn to use the memory"
     WARMING_UP = "warming-up", "A container is starting, so it cannot be paused yet"
-    PROBE_FAILED = (
-        "probe-failed",
-        "It gets a higher CPU cap, or its liveness probe would restart it",
-    )
     SWAP_FULL = "swap-full", "Swap is nearly full, and its memory was growing the fastest"
     THRASHING = "thrashing", "The node is thrashing, and it had the most major page faults"
     TIME_WINDOW = "time-window", "A time window in the config restrains batch work"
@@ -62,6 +57,7 @@ class Reason(Word):
     OTHER_GATE = "other-gate", "Another controller's scheduling gate holds it"
     REPLACEMENT = "replacement", "It replaces a pod of the same Deployment"
     WAITED_LONG = "waited-long", "It has been queued for its max-pause, so it is admitted anyway"
+    GANG = "gang", "It is admitted with the pods that cannot finish without it"
     BACKFILL = "backfill", "It fits in room that the batch work ahead of it cannot use yet"
     SEVERAL_NODES = "several-nodes", "The cluster has several nodes, so nothing is queued"
 
@@ -83,7 +79,7 @@ class Reason(Word):
     DEADLINE = "deadline", "Its deadline keeps counting while it waits, and may end it"
     SHARED_DEVICE = "shared-device", "It keeps its device or host port even while paused"
     FRAGILE_PROBE = "fragile-probe", "One missed liveness probe restarts it"
-    PROBES_KEPT = "probes-kept", "Its probes may fail while it is swapped out, and restart it"
+    PROBES_KEPT = "probes-kept", "The kubelet enforces its probes, so it is not paused"
     UNSWAPPABLE = "unswappable", "Part of its memory cannot go to swap, so it may be OOM-killed"
     CRONJOB_REPLACE = "cronjob-replace", "Its CronJob deletes it if the next run comes due first"
     POD_SLOTS = "pod-slots", "The node is running out of pod slots, so it may be preempted"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from k3sprio.model.workloads import ProbeType, Resources, Workload
 
-EVERYTHING = "*"  # the key of a hold on all workloads
+EVERYTHING = "*"  # the key of an override on all workloads
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,12 +117,11 @@ class CronJob:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What the box looks like."""
+    """What the node looks like."""
 
     node: Node
     workloads: tuple[Workload, ...] = ()
     usage: Mapping[str, Usage] = field(default_factory=dict)  # by UID
-    failed_probes: frozenset[str] = frozenset()  # UIDs, since the last observation
     notices: tuple[str, ...] = ()  # standing trouble, such as an API that does not answer
     probe_samples: tuple[ProbeSample, ...] = ()  # since the last observation, oldest first
     cronjobs: tuple[CronJob, ...] = ()
@@ -141,6 +140,6 @@ class Override:
 class Snapshot:
     now_s: float  # monotonic; every timer uses it, so a clock jump moves none
     now_at: float  # Unix time, for time windows and the history
-    box: Observation
-    holds: Mapping[str, Override] = field(default_factory=dict)  # by UID, or EVERYTHING
+    observed: Observation
+    overrides: Mapping[str, Override] = field(default_factory=dict)  # by UID, or EVERYTHING
     node_problem: str = ""  # a condition whose remedy is to pause batch

@@ -105,12 +105,10 @@ class ProbeType(Word):
 class Probe:
     """A liveness or startup probe."""
 
-    port: int | None  # None if it does not connect to the pod, like an exec probe
     period_s: int = 10
     timeout_s: int = 1
     failure_threshold: int = 3  # as its author wrote it
     raised: bool = False  # the kubelet's threshold is out of reach, so we apply this one
-    indirect: bool = False  # it connects, but not to a port of the pod that we could watch
 
 
 # Why a container ended, if not by its own doing. A pod's ending adds Kubernetes' own reasons.

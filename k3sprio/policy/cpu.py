@@ -1,144 +1,147 @@
-"""How much CPU throttled batch work gets: what is left over, cut at once and regained slowly."""
+"""The one CPU cap. Usually there is none, since batch work has the lowest CPU weight.
+
+A weight ranks only siblings in the cgroup tree, so it does not protect Guaranteed pods, BestEffort
+pods or host units. While such work waits for CPU, batch work is capped to what is not wanted:
+
+    cap = the node - what all other work uses - what that work waits
+
+The cap depends on no earlier one, so a stall counts once, and it lets go as fast as it takes.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
-from k3sprio.model.plans import Action, Budget
+from k3sprio.model.plans import NEVER_S, Action, Explanation
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import OnPriority
-from k3sprio.policy.values import Case, Guards, Holds, Restraints, Scene
+from k3sprio.model.workloads import Kind, OnPriority, Resource, Role
+from k3sprio.policy.context import Context, Pod, Verdicts, titles
+from k3sprio.policy.pool import amount_text
+from k3sprio.policy.restraints import is_starting_up
+from k3sprio.policy.turns import WITHOUT_TURNS
 
-_HEADROOM_PERCENT = 1  # left unused, so that a rise in others' demand shows in their use
-_GROWTH_PERCENT_PER_S = 10
-_DEADBAND_PERCENT = 2
-_CUT_BY = 4
-_STALL_PATIENCE_S = 3  # for the cut to work, before a pause
-_BLAME_PERCENT = 5  # batch work that uses less of the node's CPU causes no stall
-_FIRST_STALL_PAUSE_S, _LONGEST_STALL_PAUSE_S = 10, 300
-_STALLING_FAULTS_PER_S = 100  # stands in for PSI
-
-# These stay at their floor, whatever is spare.
-_AT_FLOOR = (Reason.TIME_WINDOW, Reason.WARMING_UP, Reason.PROBE_FAILED)
+_OUTWEIGHS_MILLIS = 250  # a request that weighs ten times as much as one batch pod
+_STIRRING_MILLIS = 20  # a normal pod that is starved still gets this much
+_LONGEST_STALL = 0.95
+_TURNS_PERCENT = 25  # of the node's CPU, for all that run at turn-cpu
+_AT_CAP_PERCENT = 80
+_WORTH_A_WRITE_PERCENT = 5
 
 
-def watch_stalls(scene: Scene, budget: Budget) -> Budget:
-    """Pause if priority work waits for memory, or still waits for CPU after the cut."""
-    now_s = scene.now_s
-    if not _waits_for_cpu(scene):
-        budget = replace(budget, stalled_since_s=None)
-    elif budget.stalled_since_s is None:
-        budget = replace(budget, stalled_since_s=now_s)
-    batch_millis = sum(case.usage.cpu_millis for case in scene.admitted)
-    cut_failed = (
-        budget.stalled_since_s is not None
-        and now_s - budget.stalled_since_s >= _STALL_PATIENCE_S
-        and batch_millis >= _percent_of_node(scene, _BLAME_PERCENT)
+class Cap(NamedTuple):
+    capped: Mapping[Pod, Explanation]  # the pods that share it
+    millis: int | None  # None while it holds nobody back
+    exposed: Sequence[Pod]  # the work that weights do not protect
+    contended_s: float
+
+
+def decide_cap(context: Context) -> Cap:
+    node, config, now_s = context.node, context.config, context.now_s
+    batch = [pod for pod in context.admitted if pod.workload.working and not pod.exempt]
+    running = sum(pod.state.action is not Action.PAUSE for pod in batch)
+    exposed = [pod for pod in context.pods if _is_exposed(pod, running)] if batch else []
+    stalled = [
+        p for p in exposed if (p.usage.cpu_stall_percent or 0) >= config.priority.stall_percent
+    ]
+    is_busy = sum(pod.usage.cpu_millis for pod in exposed) >= config.priority.busy_cpu_millis
+
+    # The cap ends the waiting, so it stays for as long as that work is busy.
+    was_contended = (
+        now_s - context.elapsed_s - context.last.cpu_contended_s <= config.priority.idle_delay_s
     )
-    if now_s < budget.pause_until_s or not (cut_failed or _waits_for_memory(scene)):
-        return budget
-    # A stall that comes straight back doubles the pause, so that nothing flaps.
-    again = now_s - budget.pause_until_s < _LONGEST_STALL_PAUSE_S
-    pause_s = min(2 * budget.pause_s, _LONGEST_STALL_PAUSE_S) if again else _FIRST_STALL_PAUSE_S
-    return replace(budget, pause_until_s=now_s + pause_s, pause_s=pause_s)
+    takes_cap = bool(stalled) or (was_contended and is_busy)
+    contended_s = now_s if takes_cap else context.last.cpu_contended_s if exposed else NEVER_S
+    capped: dict[Pod, Explanation] = {}
+    limits_millis = []
+    if (over := _over_the_trigger(context, batch)) is not None:
+        capped, percent = over, config.pool.cpu.usage.target_percent
+        limits_millis.append(node.capacity.cpu_millis * percent // 100)
+    if exposed and (takes_cap or was_contended):
+        capped = dict.fromkeys(batch, _why(exposed))
+    if takes_cap:
+        limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, exposed)))
+    others_millis = max(0, node.used.cpu_millis - sum(pod.usage.cpu_millis for pod in capped))
+    millis = max(0, min(limits_millis) - others_millis) if limits_millis else None
+    return Cap(capped, millis, exposed, contended_s)
 
 
-def decide_caps(
-    scene: Scene, budget: Budget, restraints: Restraints, holds: Holds, guards: Guards
-) -> tuple[Mapping[Case, int], Budget]:
-    floors = {c: r.cpu_floor_millis for c, r in restraints.items() if r.action is Action.THROTTLE}
-    if not floors:
-        return {}, replace(budget, cpu_millis=None)
-    budget, caps = _next_budget(scene, budget, restraints), dict(floors)
-    sharing = [case for case in caps if _takes_spare(case, restraints[case].why.reason, guards)]
-    left_millis = (budget.cpu_millis or 0) - sum(caps.values())
-    # Those within the CPU pool are served first; what nobody is asking for is spread evenly.
-    for held in (False, True):
-        tier = [case for case in sharing if bool(holds[case].cpu_hold) is held]
-        left_millis = _fill(caps, tier, left_millis)
-    for case in sharing:
-        caps[case] += max(0, left_millis) // len(sharing)
-
-    for case, cap_millis in caps.items():
-        before = case.track.cpu_cap_millis
-        if before and before >= floors[case] and abs(cap_millis - before) * 20 < before:
-            caps[case] = before  # not worth a write
-    return caps, budget
-
-
-def _percent_of_node(scene: Scene, percent: int) -> int:
-    return scene.node.capacity.cpu_millis * percent // 100
-
-
-def _waits_for_cpu(scene: Scene) -> bool:
-    """Pods that start in a stream wait for each other's runtimes, whatever batch work does."""
-    threshold = scene.config.priority.stall_percent
-    claims = (case for case in scene.claims if not (scene.frequent_starts and case.is_starting))
-    return any((case.usage.cpu_stall_percent or 0) >= threshold for case in claims)
+def share_cap(context: Context, cap: Cap, verdicts: Verdicts) -> Mapping[Pod, int]:
+    """The `cpu.max` of each throttled pod that gets one."""
+    batch = context.config.batch
+    throttled = {
+        p: why.reason for p, (action, why) in verdicts.items() if action is Action.THROTTLE
+    }
+    floors = {
+        pod: batch.probe_cpu_floor_millis
+        if pod.workload.kept_probes or is_starting_up(pod)
+        else batch.cpu_floor_millis
+        for pod in throttled
+    }
+    caps = {pod: floors[pod] for pod, reason in throttled.items() if reason in WITHOUT_TURNS}
+    asked_to_pause = [
+        pod
+        for pod in throttled
+        if context.claims and pod.settings.on_priority is OnPriority.PAUSE and pod not in caps
+    ]
+    for pod in asked_to_pause:
+        share_millis = (
+            context.node.capacity.cpu_millis * _TURNS_PERCENT // 100 // len(asked_to_pause)
+        )
+        caps[pod] = max(floors[pod], min(batch.turn_cpu_millis, share_millis))
+    if cap.millis is not None:
+        sharing = {pod: floors[pod] for pod in throttled if pod in cap.capped and pod not in caps}
+        caps |= _fair_shares(sharing, cap.millis - sum(caps.values()))
+    return {pod: _steadied(pod, millis, floors[pod]) for pod, millis in caps.items()}
 
 
-def _waits_for_memory(scene: Scene) -> bool:
-    if not scene.ram_is_tight:
-        return False  # then its own limit is the cause
-    if scene.out_of_memory:
-        return False  # a pause would only put off the end of the batch work that it waits for
-    return any(
-        case.usage.major_faults_per_s >= _STALLING_FAULTS_PER_S
-        if case.usage.memory_stall_percent is None
-        else case.usage.memory_stall_percent >= scene.config.priority.stall_percent
-        for case in scene.claims
-    )
+def _is_exposed(pod: Pod, batch_pods: int) -> bool:
+    workload, role = pod.workload, pod.settings.role
+    if role is Role.BATCH or (role is Role.NORMAL and pod.usage.cpu_millis < _STIRRING_MILLIS):
+        return False
+    outweighs = workload.requests.cpu_millis >= _OUTWEIGHS_MILLIS * max(1, batch_pods)
+    is_sibling = workload.kind is Kind.POD and workload.qos_class == "Burstable"
+    return workload.working and not (is_sibling and outweighs)
 
 
-def _takes_spare(case: Case, reason: Reason, guards: Guards) -> bool:
-    if reason is Reason.TURN:
-        return case.treatment.on_priority is not OnPriority.PAUSE and not guards[case].guard
-    return reason not in _AT_FLOOR
+def _wait_millis(pod: Pod) -> int:
+    """Pressure is a share of the time on the CPUs that the pod wants, which are one at least."""
+    stall = min((pod.usage.cpu_stall_percent or 0) / 100, _LONGEST_STALL)
+    return round(stall * max(1000, pod.usage.cpu_millis / (1 - stall)))
 
 
-def _next_budget(scene: Scene, budget: Budget, restraints: Restraints) -> Budget:
-    before, spare_millis = budget.cpu_millis, _spare_millis(scene, restraints)
-    ceiling_millis = _ceiling_millis(scene, budget)
-    millis = spare_millis if ceiling_millis is None else min(spare_millis, ceiling_millis)
-    is_cut = scene.pauses_for_start or _waits_for_cpu(scene)
-    deadband_millis = _percent_of_node(scene, _DEADBAND_PERCENT)
-    if before is not None and not is_cut and abs(spare_millis - before) < deadband_millis:
-        millis = before
-    return replace(budget, cpu_millis=millis, at_s=scene.now_s)
+def _why(exposed: Sequence[Pod]) -> Explanation:
+    if priority := [pod for pod in exposed if pod.settings.role is Role.PRIORITY]:
+        return Explanation(Reason.PRIORITY_STALLED, titles(priority))
+    return Explanation(Reason.CPU_POOL, f"{titles(exposed)} had to wait for CPU")
 
 
-def _spare_millis(scene: Scene, restraints: Restraints) -> int:
-    usage_trigger = scene.config.pool.cpu.usage
-    percent = usage_trigger.target_percent if usage_trigger.enabled else 100 - _HEADROOM_PERCENT
-    restrained_millis = sum(
-        c.usage.cpu_millis for c, r in restraints.items() if r.action is not Action.NONE
-    )
-    others_millis = max(0, scene.node.used.cpu_millis - restrained_millis)
-    if scene.claims and scene.is_calm and not usage_trigger.enabled:
-        # The rest has more weight than batch work, and a cap would follow each of its bursts.
-        others_millis = sum(case.usage.cpu_millis for case in scene.claims)
-    return max(0, _percent_of_node(scene, percent) - others_millis)
-
-
-def _ceiling_millis(scene: Scene, budget: Budget) -> int | None:
-    """The most that the share may be now, however much is spare."""
-    if scene.pauses_for_start:
-        return 0
-    if budget.cpu_millis is None:
-        # Priority work that batch work was paused for has yet to show how much it uses.
-        return 0 if scene.priority_is_busy and not scene.starting else None
-    if _waits_for_cpu(scene):
-        return budget.cpu_millis // _CUT_BY
-    if scene.frequent_starts:  # the next start would come before the share had grown back
+def _over_the_trigger(context: Context, batch: Sequence[Pod]) -> dict[Pod, Explanation] | None:
+    """The pods that `pool.cpu.usage` caps. It lets go once none of them reaches its cap."""
+    trigger, node = context.config.pool.cpu.usage, context.node
+    if not trigger.enabled:
         return None
-    growth = _percent_of_node(scene, _GROWTH_PERCENT_PER_S) * (scene.now_s - budget.at_s)
-    return budget.cpu_millis + round(growth)
+    threshold = trigger.priority_threshold
+    pods = [pod for pod in batch if threshold is None or pod.workload.priority <= threshold]
+    is_over = node.used.cpu_millis * 100 >= node.capacity.cpu_millis * trigger.upper_percent
+    caps = ((pod.usage.cpu_millis, pod.state.cpu_cap_millis) for pod in pods)
+    if not (is_over or any(cap and used * 100 >= cap * _AT_CAP_PERCENT for used, cap in caps)):
+        return None
+    whole = amount_text(Resource.CPU, node.capacity.cpu_millis)
+    detail = f"it is held to {trigger.target_percent}% of {whole}"
+    return dict.fromkeys(pods, Explanation(Reason.CPU_USAGE, detail))
 
 
-def _fill(caps: dict[Case, int], cases: Sequence[Case], left_millis: int) -> int:
+def _fair_shares(floors: Mapping[Pod, int], total_millis: int) -> dict[Pod, int]:
     """Max-min fairness. Each asks for half as much again as it uses, so that it can grow."""
-    asks = {case: max(0, case.usage.cpu_millis * 3 // 2 - caps[case]) for case in cases}
-    for served, case in enumerate(sorted(cases, key=asks.__getitem__)):
-        given = min(asks[case], max(0, left_millis) // (len(cases) - served))
-        caps[case] += given
-        left_millis -= given
-    return left_millis
+    shares, left_millis = dict(floors), max(0, total_millis - sum(floors.values()))
+    asks = {pod: max(0, pod.usage.cpu_millis * 3 // 2 - floors[pod]) for pod in floors}
+    for served, pod in enumerate(sorted(asks, key=asks.__getitem__)):
+        given_millis = min(asks[pod], left_millis // (len(asks) - served))
+        shares[pod] += given_millis
+        left_millis -= given_millis
+    return {pod: millis + left_millis // len(shares) for pod, millis in shares.items()}
+
+
+def _steadied(pod: Pod, millis: int, floor_millis: int) -> int:
+    before = pod.state.cpu_cap_millis or 0
+    is_near = abs(millis - before) * 100 < before * _WORTH_A_WRITE_PERCENT
+    return before if is_near and before >= floor_millis else millis

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from k3sprio.model.plans import Action, Decision, Plan, Track
+from k3sprio.model.plans import Action, BatchState, Decision, Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.policy.turns import WITHOUT_TURNS
@@ -12,11 +12,9 @@ _MEMORY = "other work to end or to use less memory"
 _WAITS_FOR = {
     Reason.PRIORITY_STARTING: "priority work to finish starting",
     Reason.PRIORITY_RUNNING: "priority work to end",
-    Reason.PRIORITY_STALLED: "priority work to stop stalling",
     Reason.MEMORY_POOL: _MEMORY,
     Reason.MEMORY_USAGE: _MEMORY,
     Reason.TURN_OVER: _MEMORY,
-    Reason.SHORT_GAPS: "a longer gap in priority work",
     Reason.SWAP_FULL: "room in swap",
     Reason.THRASHING: "the node to stop thrashing",
     Reason.TIME_WINDOW: "the end of the time window",
@@ -37,30 +35,29 @@ class Outlook(NamedTuple):
 
 
 def outlook(decision: Decision, snapshot: Snapshot, plan: Plan) -> Outlook:
-    track, reason = plan.state.tracks.get(decision.workload.uid), decision.why.reason
-    if not track or decision.action not in (Action.PAUSE, Action.QUEUE):
+    batch, reason = plan.state.batch.get(decision.workload.uid), decision.why.reason
+    if not batch or decision.action not in (Action.PAUSE, Action.QUEUE):
         return Outlook()
     ends_s = [
         end_s - snapshot.now_s
-        for end_s in _timers_s(decision, track, snapshot, plan)
+        for end_s in _timers_s(decision, batch, snapshot, plan)
         if end_s is not None
     ]
     return Outlook(_WAITS_FOR[reason], max(0, min(ends_s)) if ends_s else None)
 
 
 def _timers_s(
-    decision: Decision, track: Track, snapshot: Snapshot, plan: Plan
+    decision: Decision, batch: BatchState, snapshot: Snapshot, plan: Plan
 ) -> list[float | None]:
     uid, reason, state = decision.workload.uid, decision.why.reason, plan.state
     if reason is Reason.PAUSED_BY_HAND:
         return [decision.override.until_s if decision.override else None]
     if decision.action is Action.QUEUE or reason in WITHOUT_TURNS:
         return []
-    usage, node = snapshot.box.usage.get(uid), snapshot.box.node
+    usage, node = snapshot.observed.usage.get(uid), snapshot.observed.node
     if usage and usage.swap_bytes and budget_is_spent(plan.write_budget_bytes, node, state.swap):
         return [state.swap.day_started_s + DAY_S]
     return [
-        snapshot.now_s + decision.treatment.max_pause_s - track.owed_s,
-        state.budget.pause_until_s if reason is Reason.PRIORITY_STALLED else None,
-        track.guard_until_s if track.guard and not track.memory_hold else None,
+        snapshot.now_s + decision.settings.max_pause_s - batch.owed_s,
+        batch.guard_until_s if batch.guard and not batch.displaced else None,
     ]

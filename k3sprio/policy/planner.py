@@ -1,164 +1,203 @@
 """One snapshot in, a decision on every workload out. Start with `plan`."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import Action, Decision, Plan, State, Track
+from k3sprio.model.plans import (
+    NEVER_S,
+    Action,
+    BatchState,
+    Decision,
+    Explanation,
+    Plan,
+    Room,
+    State,
+)
 from k3sprio.model.snapshots import Snapshot
-from k3sprio.model.workloads import Role
+from k3sprio.model.workloads import NOTHING, Role
 from k3sprio.policy import (
-    backoff,
     copies,
     cpu,
-    demand,
     disks,
-    headroom,
-    inversion,
-    lending,
+    fit,
+    guards,
     liveness,
     memory,
+    need,
+    pool,
     queue,
-    reservations,
+    restraints,
     risks,
+    turns,
     wear,
 )
-from k3sprio.policy.facts import gather_facts
-from k3sprio.policy.guards import decide_guards, may_swap, may_write, watch_swap
-from k3sprio.policy.holds import decide_holds
-from k3sprio.policy.requeue import RACING_S, requeue_after_s
-from k3sprio.policy.restraints import decide_verdicts, soften, standing_order
-from k3sprio.policy.turns import decide_turns
+from k3sprio.policy.context import Context, Pod, since
+from k3sprio.policy.pods import is_admitted, is_queued, read_pods
+from k3sprio.policy.requeue import requeue_after_s
+from k3sprio.policy.reservations import decide_reservations
 
-_NO_SWAP_OUT = memory.SwapOut()
+_NO_MOVE = memory.Move()
 
 
-def plan(snapshot: Snapshot, state: State, config: Config) -> Plan:
-    """Each step is a pure function of the facts, and of the earlier results that it is given."""
-    now_s = snapshot.now_s
-    scene, ended_reservations, recent_starts = gather_facts(snapshot, state, config)
-    elapsed_s = 0 if state.planned_s is None else now_s - state.planned_s
+def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
+    """Each step is a pure function of the context, and of the earlier results that it is given."""
+    now_s, node = snapshot.now_s, snapshot.observed.node
+    swap = guards.watch_swap(node, last.swap, now_s, config)
+    may_swap = guards.may_swap(node, swap, config.swap)
+    may_write = guards.may_write(node, swap, config.swap)
 
-    # How is the node doing?
-    probes = liveness.count_failures(scene, state.probe_runs)
-    swap = watch_swap(scene, state.swap)
-    can_swap = may_swap(scene.node, swap, config.swap)
-    can_write = may_write(scene.node, swap, config.swap)
-    budget = cpu.watch_stalls(scene, state.budget)
-    for_all = standing_order(scene)
-    pause_all = for_all.why if for_all and for_all.action is Action.PAUSE else None
-
-    # Which batch work gives way?
-    holds, resumed_s = decide_holds(scene, state.resumed_s, may_swap=can_swap, stay=bool(pause_all))
-    guards, evicted, swap = decide_guards(scene, swap, holds)
-    no_room = {case for case in scene.admitted if holds[case].memory_hold or guards[case].guard}
-    stalled = now_s < budget.pause_until_s
-    wanted = decide_verdicts(scene, for_all, holds, guards, stalled=stalled)
-    verdicts, turns = decide_turns(scene, wanted, no_room, state.planned_s, may_write=can_write)
-    verdicts, early_turns = inversion.decide_early_turns(
-        scene, verdicts, elapsed_s, stalled=stalled, may_write=can_write
+    # What does priority work need, and what does that leave?
+    pods = read_pods(snapshot, last, config)
+    claims = [pod for pod in pods if pod.why.reason in need.CLAIMING]
+    admitted, queued = list(filter(is_admitted, pods)), list(filter(is_queued, pods))
+    need.limit_loans(claims, pool.usable_swap_bytes(node.swap, config.swap))
+    swappable_bytes = pool.movable_bytes(admitted, node, config) if may_swap else 0
+    reserved = decide_reservations(snapshot, last, config, claims, swappable_bytes)
+    reserved_bytes = sum(each.size_bytes for each in reserved.reservations.values())
+    left = pool.size_pool(node, pods, reserved_bytes, config)
+    context = Context(
+        snapshot, last, config, left, pods, claims, admitted, queued, reserved.reservations
     )
-    restraints = soften(scene, verdicts, probes.just_failed)
 
-    # By how much?
-    cpu_caps, budget = cpu.decide_caps(scene, budget, restraints, holds, guards)
-    swap_outs = memory.decide_swap_outs(scene, restraints, holds, no_room, may_swap=can_swap)
-    memory_caps = {
-        **lending.cap_borrowers(scene, restraints, holds),
-        **memory.cap_returning(scene, restraints),
-    }
-    swap_ins = memory.decide_swap_ins(scene, restraints, holds, guards)
-    trims, swap = memory.decide_trims(scene, swap, restraints, swap_ins, may_swap=can_swap)
-    growth_limits = headroom.limit_growth(scene)
-    leaving = {case for case, each in swap_outs.items() if each.swap_out_bytes}
-    copy_sizes, copy_budget = copies.decide_copies(scene, swap, no_room | swap_ins)
-    disk_watches = disks.watch_disks(scene, state.disks)
-    disk_caps = disks.decide_disk_caps(scene, disk_watches, restraints, leaving)
+    # Which batch work runs?
+    forced, start = restraints.for_all(context), restraints.pause_for_start(context)
+    due = turns.decide_turns(context, may_write=may_write)
+    displaced = fit.fit_memory(context, turns.first_for_memory(context, due))
+    guarded, evicted, swap = guards.decide_guards(context, swap)
+    no_room = {**displaced, **{pod: guard.why for pod, guard in guarded.items()}}
+    cap = cpu.decide_cap(context)
+    on_spare_cpu = cap.capped if claims else {**fit.fit_cpu(context, displaced), **cap.capped}
+    growth_limits = memory.limit_growth(context)
+    verdicts = restraints.decide_verdicts(
+        context,
+        forced,
+        start.why,
+        no_room,
+        on_spare_cpu,
+        out_of_memory=memory.is_used_up(context, growth_limits),
+    )
+    verdicts = restraints.without_harm(
+        turns.with_turns(context, verdicts, due, may_write=may_write)
+    )
+    closed = forced.why if forced and forced.action is Action.PAUSE else start.why
+    admissions = queue.decide_admissions(context, displaced, closed)
 
-    # Which queued pods are admitted?
-    starting_s = backoff.since(state.starting_since_s, now_s, lasting=bool(scene.starting))
-    admissions = queue.decide_admissions(scene, holds, pause_all, starting_s)
-    entering = {case for case, each in admissions.items() if each.action is Action.NONE}
-
-    # What is reserved from the next plan on?
-    pushed_bytes = sum(each.swap_out_bytes for each in swap_outs.values())
-    room = reservations.measure_room(scene, pushed_bytes, may_swap=can_swap)
-    peaks = demand.track_peaks(scene.claims, state.peaks_bytes)
-    due = reservations.reserve_for_cronjobs(scene, room, peaks)
+    # With how much CPU, memory and disk?
+    cpu_caps = cpu.share_cap(context, cap, verdicts)
+    moves = memory.decide_moves(context, verdicts, no_room, may_swap=may_swap)
+    moving = {*no_room, *(pod for pod, move in moves.items() if move.swap_in)}
+    trims, swap = memory.decide_trims(context, swap, moving, may_swap=may_swap)
+    copy_sizes, copy_budget = copies.decide_copies(context, swap, moving)
+    disk_watches = disks.watch_disks(context)
+    leaving = {pod for pod, move in moves.items() if move.swap_out_bytes}
+    disk_caps = disks.decide_disk_caps(context, disk_watches, verdicts, leaving)
+    probes = liveness.count_failures(context)
 
     # All of that, by workload.
-    wants = risks.exclusive_wants(scene)
-    totals = risks.add_up(scene, entering, wear.wear_warning(scene, swap))
-    decisions, tracks = {}, {}
-    for case in scene.cases:
-        verdict = restraints.get(case) or admissions.get(case)
-        swap_out = swap_outs.get(case, _NO_SWAP_OUT)
-        decision = decisions[case] = Decision(
-            workload=case.workload,
-            treatment=case.treatment,
+    entering = {pod for pod, each in admissions.items() if each.action is Action.NONE}
+    wants = risks.exclusive_wants(context)
+    totals = risks.add_up(context, entering, wear.wear_warning(context, swap))
+    decisions = {}
+    for pod in pods:
+        verdict, move = verdicts.get(pod) or admissions.get(pod), moves.get(pod, _NO_MOVE)
+        is_charged = pod in verdicts or pod.why.reason in need.CLAIMING
+        decisions[pod] = Decision(
+            workload=pod.workload,
+            settings=pod.settings,
             action=verdict.action if verdict else Action.NONE,
-            why=verdict.why if verdict else case.why,
-            charge=case.charge,
-            cpu_cap_millis=cpu_caps.get(case),
-            memory_cap_bytes=swap_out.memory_cap_bytes or memory_caps.get(case),
-            swap_out_bytes=swap_out.swap_out_bytes or trims.get(case, 0),
-            swap_in=case in swap_ins,
-            memory_low_bytes=memory.protected_bytes(case, scene),
-            evict=case is evicted,
-            queue_position=admissions[case].queue_position if case in admissions else None,
-            warnings=tuple(risks.risks(case, scene, wants, totals, growth_limits.get(case))),
-            failing_probes=probes.failing.get(case, ()),
-            growth_limit_bytes=growth_limits.get(case),
-            zswap_cap_bytes=0 if copies.bypasses_zswap(case, scene) else swap_out.zswap_cap_bytes,
-            raised_swap_bytes=copies.raised_swap_limit_bytes(case, scene),
-            copy_bytes=copy_sizes.get(case, 0),
-            disk_caps_bytes_per_s=disk_caps.get(case, {}),
-            uncharged=case.uncharged,
-            override=case.hold,
+            why=verdict.why if verdict else pod.why,
+            charge=pod.need,
+            uncharged=pod.unused if is_charged else NOTHING,
+            override=pod.override,
+            idle=pod.idle,
+            queue_position=admissions[pod].queue_position if pod in admissions else None,
+            cpu_cap_millis=cpu_caps.get(pod),
+            memory_cap_bytes=move.cap_bytes,
+            growth_limit_bytes=growth_limits.get(pod),
+            memory_low_bytes=memory.protected_bytes(pod, context),
+            swap_out_bytes=move.swap_out_bytes or trims.get(pod, 0),
+            swap_in=move.swap_in,
+            zswap_cap_bytes=0 if copies.bypasses_zswap(pod, context) else move.zswap_cap_bytes,
+            raised_swap_bytes=copies.raised_swap_limit_bytes(pod, context),
+            copy_bytes=copy_sizes.get(pod, 0),
+            disk_caps_bytes_per_s=disk_caps.get(pod, {}),
+            evict=pod is evicted,
+            warnings=tuple(risks.risks(pod, context, wants, totals, growth_limits.get(pod))),
+            failing_probes=probes.failing.get(pod, ()),
         )
-        remembered: dict[str, Any] = {}
-        if case in restraints:
-            remembered = holds[case]._asdict() | guards[case]._asdict() | turns[case]._asdict()
-            remembered["eased_until_s"] = restraints[case].eased_until_s
-            remembered["swap_in"] = backoff.watch_swap_in(case, now_s)
-            remembered["early_turn"] = early_turns[case]
-            remembered["paused_for_start"] = scene.pauses_for_start
-        elif case in entering:
-            remembered = {"admitted": decision.why, "entered_s": now_s, "worked_s": now_s}
-        if case.treatment.role is not Role.NORMAL:
-            tracks[case.workload.uid] = _next_track(case.track, remembered, decision, now_s)
 
-    by_uid = {each.workload.uid: each for each in decisions.values()}
+    state = State(
+        planned_s=now_s,
+        priority={p.workload.uid: p.activity for p in pods if p.settings.role is Role.PRIORITY},
+        batch={
+            pod.workload.uid: _remember(
+                pod, decisions[pod], now_s, displaced, guarded, due, entering
+            )
+            for pod in (*admitted, *queued)
+        },
+        peaks_bytes=need.remember_peaks(claims, last.peaks_bytes),
+        reservations=reserved.reservations,
+        swap_credit_s=due.credit_s,
+        memory_turn_until_s=due.memory_until_s,
+        start_credit_s=start.credit_s,
+        pausing_for_start=start.why is not None,
+        cpu_contended_s=cap.contended_s,
+        swap=swap,
+        disks=disk_watches,
+        probe_runs=probes.runs,
+    )
+    trimmed = (pod for pod in pods if config.swap.trim and pod.settings.swap_bytes)
+    watched = {pod.workload.uid for pod in (*cap.exposed, *trimmed)}
+    by_uid = {pod.workload.uid: decision for pod, decision in decisions.items()}
+    pushed_bytes = sum(move.swap_out_bytes for move in moves.values())
     return Plan(
-        decisions={each.uid: by_uid[each.uid] for each in snapshot.box.workloads},
-        pool=scene.pool,
-        state=State(
-            tracks=tracks,
-            budget=budget,
-            swap=swap,
-            planned_s=now_s,
-            resumed_s=resumed_s,
-            starting_since_s=starting_s,
-            system_cpu_millis=scene.pool.system.cpu_millis,
-            probe_runs=probes.runs,
-            reservations={**scene.reservations, **due},
-            peaks_bytes=peaks,
-            disks=disk_watches,
-            starts=recent_starts,
-        ),
-        look_again_s=RACING_S if due else requeue_after_s(scene, decisions, restraints, holds),
+        decisions={each.uid: by_uid[each.uid] for each in snapshot.observed.workloads},
+        pool=left,
+        state=state,
+        requeue_after_s=requeue_after_s(context, verdicts, cap, reserved.next_in_s),
+        watch_stalls=frozenset(watched | {uid for uid, _, _ in probes.runs}),
         sample_probes_s=liveness.sample_every_s(decisions),
-        room=room,
-        ended_reservations=ended_reservations,
+        room=Room(
+            free_bytes=max(0, node.available_bytes - left.margin.memory_bytes),
+            swappable_bytes=swappable_bytes,
+            copied_bytes=min(swappable_bytes, sum(pod.usage.copied_bytes for pod in admitted)),
+            missing_bytes=reserved_bytes
+            and max(reserved_bytes - node.available_bytes, pushed_bytes),
+        ),
+        ended_reservations=reserved.ended,
         copy_budget=copy_budget,
-        write_budget_bytes=wear.write_budget_bytes(scene.node, config.swap),
+        write_budget_bytes=wear.write_budget_bytes(node, config.swap),
     )
 
 
-def _next_track(last: Track, remembered: dict[str, Any], decision: Decision, now_s: float) -> Track:
-    track = replace(last, **remembered)
-    track.action, track.cpu_cap_millis = decision.action, decision.cpu_cap_millis
-    track.held_s = backoff.since(last.held_s, now_s, lasting=decision.action is not Action.NONE)
-    if decision.workload.working:
-        track.admitted, track.worked_s = None, now_s
-    return track
+def _remember(
+    pod: Pod,
+    decision: Decision,
+    now_s: float,
+    displaced: Mapping[Pod, Explanation],
+    guarded: Mapping[Pod, guards.Guard],
+    due: turns.Turns,
+    entering: Collection[Pod],
+) -> BatchState:
+    last, guard = pod.state, guarded.get(pod)
+    if pod in entering:
+        return BatchState(now_s, now_s, admitted=decision.why)
+    has_room = not (pod in displaced or guard)
+    returning_until_s, least_swap_bytes = memory.way_back(pod, now_s, has_room=has_room)
+    return BatchState(
+        entered_s=last.entered_s,
+        worked_s=now_s if pod.workload.working else last.worked_s,
+        action=decision.action,
+        reason=decision.why.reason,
+        held_s=since(last.held_s, now_s, lasting=decision.action is not Action.NONE),
+        admitted=None if pod.workload.working else last.admitted,
+        cpu_cap_millis=decision.cpu_cap_millis,
+        displaced=displaced.get(pod),
+        displaced_s=now_s if pod in displaced and not last.displaced else last.displaced_s,
+        guard=guard.why if guard else None,
+        guard_until_s=guard.until_s if guard else NEVER_S,
+        owed_s=due.owed_s.get(pod, 0),
+        turn_until_s=due.until_s.get(pod, NEVER_S),
+        returning_until_s=returning_until_s,
+        least_swap_bytes=least_swap_bytes,
+    )

@@ -1,59 +1,38 @@
-"""How soon to reconcile again. Each time takes CPU from priority work, so no sooner than needed."""
+"""How soon to reconcile again: before the fastest growth can use up the RAM that is left."""
 
-from collections.abc import Mapping
-
-from k3sprio.model.plans import Action, Decision
+from k3sprio.model.plans import Action
 from k3sprio.model.quantities import MIB
 from k3sprio.model.reasons import Reason
-from k3sprio.policy.headroom import stuck_bytes
-from k3sprio.policy.values import Case, Holds, Restraints, Scene
+from k3sprio.model.workloads import Role
+from k3sprio.policy.context import Context, Verdicts
+from k3sprio.policy.cpu import Cap
+from k3sprio.policy.memory import stuck_bytes
+from k3sprio.policy.need import IDLE_S
 
-_BEFORE_START_S, RACING_S, _WATCHFUL_S, _CALM_S = 0.2, 0.5, 1.0, 2.0
 AT_REST_S = 5.0  # well inside the watchdog's patience
-_WORTH_SWAPPING_BYTES = 32 * MIB
+_SOONEST_S = 0.5  # rates over less are noise
+_BEFORE_START_S = 0.2
+_SUDDEN_BYTES_PER_S = 100 * MIB  # faster growth out of nowhere rings the pressure alarm
 
 
 def requeue_after_s(
-    scene: Scene, decisions: Mapping[Case, Decision], restraints: Restraints, holds: Holds
+    context: Context, verdicts: Verdicts, cap: Cap, reservation_in_s: float
 ) -> float:
-    """If nothing happens first: the watch and the pressure alarms also wake the loop."""
-    if not scene.admitted and not scene.queued:
+    """If nothing happens first: the watch and the alarms also wake the loop."""
+    if not context.admitted:
         return AT_REST_S
     # A pod's cgroup must have its limit before the pod has filled RAM, which can take a second.
-    if any(not case.usage.memory_bytes for case in scene.starting) and stuck_bytes(scene):
+    if any(not pod.usage.memory_bytes for pod in context.starting) and stuck_bytes(context):
         return _BEFORE_START_S
-    batch = [decisions[case] for case in scene.admitted]
-    if any(each.swap_out_bytes for each in batch):
-        return RACING_S
-    may_wake = any(case.why.reason is Reason.IDLE for case in scene.cases)
-    fetching = any(each.swap_in for each in batch)
-    # CPU above the floor is what a stall would have to take back.
-    lends_cpu = scene.claims and any(
-        (decisions[c].cpu_cap_millis or 0) > r.cpu_floor_millis for c, r in restraints.items()
-    )
-    borrows = scene.charges_by_use and any(each.action is Action.THROTTLE for each in batch)
-    if (
-        scene.starting
-        or borrows
-        or may_wake
-        or fetching
-        or lends_cpu
-        or _may_need_room(scene, holds)
-    ):
-        return _WATCHFUL_S
-
-    actions = {each.action for each in batch}
-    return _CALM_S if actions & {Action.THROTTLE, Action.PAUSE} or scene.ram_is_tight else AT_REST_S
-
-
-def _may_need_room(scene: Scene, holds: Holds) -> bool:
-    """Whether priority work may yet grow into memory that held batch work still has."""
-    growing = any(
-        case.usage.growth_bytes_per_s > 0
-        or case.usage.memory_bytes < case.workload.ledger.memory_bytes
-        for case in scene.claims
-    )
-    return growing and any(
-        hold.memory_hold and case.usage.memory_bytes > _WORTH_SWAPPING_BYTES
-        for case, hold in holds.items()
-    )
+    growth_bytes_per_s = sum(max(0, pod.usage.growth_bytes_per_s) for pod in context.pods)
+    waits_s = [
+        context.node.available_bytes / max(growth_bytes_per_s, _SUDDEN_BYTES_PER_S),
+        reservation_in_s,
+    ]
+    # The kernel tells of neither a pod that falls idle nor one that wakes.
+    priority = [p for p in context.pods if p.settings.role is Role.PRIORITY and p.workload.working]
+    is_paused = any(verdict.action is Action.PAUSE for verdict in verdicts.values())
+    may_wake = any(pod.why.reason is Reason.IDLE or pod in cap.exposed for pod in priority)
+    if cap.capped or may_wake or is_paused or context.reservations:
+        waits_s.append(IDLE_S)
+    return max(_SOONEST_S, min(AT_REST_S, *waits_s))

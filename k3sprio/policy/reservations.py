@@ -1,82 +1,100 @@
 """Memory that is made free for priority work before its pod exists."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from k3sprio.config.settings import Config
 from k3sprio.model import names
 from k3sprio.model.cron import next_run_at
-from k3sprio.model.plans import BY_HAND, Reservation, Reservations, Room, Why
+from k3sprio.model.plans import BY_HAND, Explanation, Reservation, Reservations, State
 from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import CronJob
+from k3sprio.model.snapshots import CronJob, Snapshot
 from k3sprio.model.workloads import Role
-from k3sprio.policy.backoff import SLOW_SWAP_BYTES_PER_S
-from k3sprio.policy.demand import peak_bytes
-from k3sprio.policy.headroom import movable_bytes
-from k3sprio.policy.roles import treatment_of
-from k3sprio.policy.values import Case, Scene, titles, total_charge
+from k3sprio.policy.context import Pod, swap_bytes_per_s, titles
+from k3sprio.policy.need import forecast_bytes, owner_key
+from k3sprio.policy.pool import margin_bytes
+from k3sprio.policy.roles import settings_of
 
 _TAKEOVER_PERCENT = 50  # of its size, so that a small pod that comes by does not end it
-_LEAST_LEAD_S = 10  # the loop may rest for half of this
-_LEAD_PER_MOVE = 2
+# Batch work stands still for all of the lead, and the pod's own start adds seconds to it.
+_LEAST_LEAD_S, _LEAD_PER_MOVE = 2, 1.25
 _GRACE_S = 30  # for the CronJob controller to create the pod
 
 
-def settle(
-    reservations: Reservations, claims: Sequence[Case], now_s: float
-) -> tuple[Reservations, Mapping[str, Why]]:
-    """Those that go on, and why each of the others has ended."""
-    ended = {}
-    for key, each in reservations.items():
-        takers = [c for c in claims if _key_of(c) == key and c.workload.uid not in each.beside]
-        if total_charge(takers).memory_bytes * 100 >= each.size_bytes * _TAKEOVER_PERCENT:
-            ended[key] = Why(Reason.TAKEN_OVER, titles(takers))
-        elif now_s >= each.until_s:
-            ended[key] = Why(Reason.EXPIRED)
-    return {key: each for key, each in reservations.items() if key not in ended}, ended
+class Reserved(NamedTuple):
+    reservations: Reservations
+    ended: Mapping[str, Explanation]
+    next_in_s: float  # until the next one is to be made
 
 
-def measure_room(scene: Scene, swap_out_bytes: int, *, may_swap: bool) -> Room:
-    """`swap_out_bytes` is what this plan pushes to swap."""
-    available_bytes, reserved_bytes = scene.node.available_bytes, scene.pool.reserved_bytes
-    swappable_bytes = movable_bytes(scene) if may_swap else 0
-    return Room(
-        free_bytes=max(0, available_bytes - scene.pool.margin.memory_bytes),
-        swappable_bytes=swappable_bytes,
-        copied_bytes=min(swappable_bytes, sum(case.usage.copied_bytes for case in scene.admitted)),
-        missing_bytes=reserved_bytes and max(reserved_bytes - available_bytes, swap_out_bytes),
-    )
+def decide_reservations(
+    snapshot: Snapshot, last: State, config: Config, claims: Sequence[Pod], swappable_bytes: int
+) -> Reserved:
+    """`swappable_bytes` is what swapping batch work out could free."""
+    now_s, node = snapshot.now_s, snapshot.observed.node
+    ended = {
+        key: why
+        for key, each in last.reservations.items()
+        if (why := _end(key, each, claims, now_s))
+    }
+    reservations = {key: each for key, each in last.reservations.items() if key not in ended}
 
-
-def reserve_for_cronjobs(scene: Scene, room: Room, peaks: Mapping[str, int]) -> Reservations:
-    """New ones, for each run that is near and would have to wait for swap."""
-    speed_bytes_per_s = scene.node.swap.reclaim_bytes_per_s or SLOW_SWAP_BYTES_PER_S
-    free_bytes, due = room.free_bytes - scene.pool.reserved_bytes, {}
-    for cronjob in scene.snapshot.box.cronjobs:
+    unfilled_bytes = sum(pod.need.memory_bytes - pod.usage.memory_bytes for pod in claims)
+    free_bytes = node.available_bytes - margin_bytes(node, config) - unfilled_bytes
+    free_bytes -= sum(each.size_bytes for each in reservations.values())
+    next_in_s = math.inf
+    # With no batch work there is nobody to make way, and nothing to put in the history.
+    for cronjob in snapshot.observed.cronjobs if last.batch else ():
         key = cronjob.pod.title
-        wanted_bytes = peak_bytes(cronjob.pod, peaks) or cronjob.memory_bytes
-        size_bytes = min(wanted_bytes, free_bytes + room.swappable_bytes)
-        if size_bytes <= max(0, free_bytes) or key in scene.reservations:
+        size_bytes = min(_size_bytes(cronjob, last.peaks_bytes), free_bytes + swappable_bytes)
+        if key in reservations or size_bytes <= 0 or not is_priority(cronjob, config):
             continue
-        lead_s = _LEAST_LEAD_S + _LEAD_PER_MOVE * (size_bytes - free_bytes) / speed_bytes_per_s
-        if (wait_s := _wait_s(cronjob, scene, lead_s)) is not None:
-            beside = tuple(case.workload.uid for case in scene.claims)
-            until_s = scene.now_s + wait_s + _GRACE_S
-            due[key] = Reservation(f"CronJob {key}", size_bytes, until_s, beside)
-    return due
+        move_s = max(0, size_bytes - free_bytes) / swap_bytes_per_s(node)
+        due_in_s, lead_s = _next_run(
+            cronjob, snapshot.now_at, _LEAST_LEAD_S + _LEAD_PER_MOVE * move_s
+        )
+        if due_in_s > lead_s:
+            next_in_s = min(next_in_s, due_in_s - lead_s)
+        else:
+            beside = tuple(pod.workload.uid for pod in claims)
+            until_s = now_s + due_in_s + _GRACE_S
+            reservations[key] = Reservation(f"CronJob {key}", size_bytes, until_s, beside)
+            free_bytes -= size_bytes
+    return Reserved(reservations, ended, next_in_s)
 
 
-def _wait_s(cronjob: CronJob, scene: Scene, lead_s: float) -> float | None:
-    """Until its next run, if that is priority work and near. Batch keeps half of each period."""
-    if not cronjob.will_run or treatment_of(cronjob.pod, scene.config).role is not Role.PRIORITY:
-        return None
-    now_at = scene.snapshot.now_at
-    next_at = next_run_at(cronjob.schedule, cronjob.time_zone, now_at)
-    if next_at is None or (wait_s := next_at - now_at) > lead_s:
-        return None
-    is_second_half = next_run_at(cronjob.schedule, cronjob.time_zone, now_at - wait_s) == next_at
-    return wait_s if is_second_half else None
+def is_priority(cronjob: CronJob, config: Config) -> bool:
+    return cronjob.will_run and settings_of(cronjob.pod, config).role is Role.PRIORITY
 
 
-def _key_of(case: Case) -> str:
+def _end(
+    key: str, reservation: Reservation, claims: Sequence[Pod], now_s: float
+) -> Explanation | None:
+    takers = [p for p in claims if _key_of(p) == key and p.workload.uid not in reservation.beside]
+    taken_bytes = sum(pod.need.at_least(pod.workload.ledger).memory_bytes for pod in takers)
+    if taken_bytes * 100 >= reservation.size_bytes * _TAKEOVER_PERCENT:
+        return Explanation(Reason.TAKEN_OVER, titles(takers))
+    return Explanation(Reason.EXPIRED) if now_s >= reservation.until_s else None
+
+
+def _size_bytes(cronjob: CronJob, peaks: Mapping[str, int]) -> int:
+    peak_bytes = peaks.get(owner_key(cronjob.pod)) or cronjob.memory_bytes
+    return forecast_bytes(peak_bytes, cronjob.memory_bytes)
+
+
+def _next_run(cronjob: CronJob, now_at: float, lead_s: float) -> tuple[float, float]:
+    """How soon it is due, and the lead that it gets. Batch work keeps half of each period."""
+    schedule = cronjob.schedule, cronjob.time_zone
+    if (next_at := next_run_at(*schedule, now_at)) is None:
+        return math.inf, 0
+    earlier_at = next_at - 2 * lead_s
+    while (run_at := next_run_at(*schedule, earlier_at) or next_at) < next_at:
+        earlier_at = run_at
+    return next_at - now_at, (next_at - earlier_at) / 2
+
+
+def _key_of(pod: Pod) -> str:
     """Of the reservation that it could take over."""
-    pod = case.workload
-    return names.title_of(pod.namespace, pod.cronjob) if pod.cronjob else BY_HAND
+    workload = pod.workload
+    return names.title_of(workload.namespace, workload.cronjob) if workload.cronjob else BY_HAND

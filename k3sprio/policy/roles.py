@@ -1,17 +1,14 @@
-"""Which role a workload has, with which settings, and whether its priority counts just now."""
+"""Which role a workload has, and with which settings."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from k3sprio.config.settings import Config, Match, PriorityConfig, Rule
+from k3sprio.config.settings import Config, Match, Rule
 from k3sprio.model import names
-from k3sprio.model.plans import Treatment
+from k3sprio.model.plans import Settings
 from k3sprio.model.quantities import UNLIMITED_BYTES
-from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import Snapshot
-from k3sprio.model.workloads import ActiveWhen, Kind, Phase, Role, Workload
+from k3sprio.model.workloads import ActiveWhen, Kind, Role, Workload
 from k3sprio.policy.annotations import RULE_SETTINGS, not_a_choice, read_annotations
-from k3sprio.policy.values import Case
 
 _SYSTEM_PRIORITY = 2_000_000_000  # system-cluster-critical; users' classes end at half of this
 _SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -23,7 +20,7 @@ _SYSTEM_UNITS = (
 _CLASS_ROLES = {names.PRIORITY_CLASS: Role.PRIORITY, names.BATCH_CLASS: Role.BATCH}
 
 
-def treatment_of(workload: Workload, config: Config) -> Treatment:
+def settings_of(workload: Workload, config: Config) -> Settings:
     rules = [
         (number, rule)
         for number, rule in enumerate(config.rules, 1)
@@ -50,7 +47,7 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         for field, _parse in RULE_SETTINGS.values():
             if (value := getattr(rule, field)) is not None:
                 given.setdefault(field, value)
-    return Treatment(
+    return Settings(
         role=role,
         source=source,
         on_priority=given.get("on_priority", batch.on_priority),
@@ -66,32 +63,6 @@ def treatment_of(workload: Workload, config: Config) -> Treatment:
         lend=config.pool.memory.lend and given.get("lend", True),
         pause=pause,
     )
-
-
-def judge_claim(case: Case, snapshot: Snapshot, config: PriorityConfig) -> Reason:
-    """Whether batch work makes way for this priority workload now. Updates its timers."""
-    workload, track, now_s = case.workload, case.track, snapshot.now_s
-    if workload.phase is Phase.FINISHED or (workload.deleting and not workload.working):
-        return Reason.FINISHED
-    if workload.phase is Phase.UNSCHEDULABLE or workload.gated_by_others or workload.gated:
-        track.starting_s = None
-        return Reason.UNSCHEDULABLE
-
-    # Only a first start counts, or a crash loop would keep batch paused for ever.
-    if track.starting_s is None:
-        track.starting_s = now_s
-    first_start = not any(container.restarts for container in workload.containers)
-    in_time = now_s - track.starting_s < config.start_timeout_s
-    if first_start and in_time and (workload.phase is Phase.WAITING or workload.warming_up):
-        track.busy_s = now_s
-        return Reason.STARTING
-    if not workload.working:
-        return Reason.EXITED if workload.has_exited else Reason.CANNOT_START
-
-    if case.usage.cpu_millis >= config.busy_cpu_millis:
-        track.busy_s = now_s
-    idle = now_s - track.busy_s > config.idle_delay_s
-    return Reason.IDLE if idle and case.treatment.active_when is ActiveWhen.BUSY else Reason.ACTIVE
 
 
 def matches(match: Match, workload: Workload) -> bool:

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Literal
 
 from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.printing import printable
@@ -71,7 +70,7 @@ def node_lines(node: NodeStatus, pool: PoolStatus) -> list[str]:
         f"{size(swap['disk_bytes'])} disk, {size(swap['zram_bytes'])} zram; "
         f"{size(swap['written_today_bytes'])} written today"
     )
-    if budget_bytes := swap.get("daily_write_budget_bytes"):
+    if budget_bytes := swap["daily_write_budget_bytes"]:
         swap_detail += f" of a budget of {size(budget_bytes)}"
     waits = "unavailable"
     if pressure:
@@ -101,8 +100,6 @@ def room_text(room: RoomStatus) -> str:
 
 
 def _room_lines(status: Status) -> list[str]:
-    if "room" not in status:  # the service is of an earlier release
-        return []
     rows = [
         f"{size(each['size_bytes'])} for {each['holder']}, "
         f"expires in {duration(each['expires_in_s'])}"
@@ -160,7 +157,7 @@ def warning_lines(pods: Sequence[WorkloadStatus]) -> list[str]:
 
 def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
     """A section with the pool's arithmetic, and any further rows under it."""
-    reserved = "reserved" in pool and pool["reserved"]["memory_bytes"]
+    reserved = pool["reserved"]["memory_bytes"]
     terms = [
         ("  allocatable", pool["allocatable"]),
         ("- margin", pool["margin"]),
@@ -168,7 +165,11 @@ def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
         ("- other pods and reservations" if reserved else "- other pods", pool["others"]),
         *([("+ overcommit", pool["overcommit"])] if any(pool["overcommit"].values()) else []),
         ("= pool" if all(pool["size"].values()) else "= pool, never below 0", pool["size"]),
-        *([("  of that, lent by priority work", pool["lent"])] if _has(pool, "lent") else []),
+        *(
+            [("  of that, lent by priority work", pool["lent"])]
+            if any(pool["lent"].values())
+            else []
+        ),
         ("  needed by running batch", pool["charged"]),
         *([("  needed by admitted batch", pool["admitted"])] if _admits_more(pool) else []),
         *((f"  {name}", amounts) for name, amounts in more),
@@ -178,7 +179,7 @@ def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
 
 
 def outlook_text(pod: WorkloadStatus) -> str:
-    if not (waits_for := pod.get("waits_for")):  # the service may be of an earlier release
+    if not (waits_for := pod["waits_for"]):
         return ""
     if (next_run_s := pod["next_run_s"]) is None:
         return f"It waits for {waits_for}"
@@ -199,7 +200,7 @@ def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[s
     if pod["memory_bytes"] is not None:
         use = f"{cores(pod['cpu_millis'])} CPU, {size(pod['memory_bytes'])} RAM"
         facts.append(("Uses", f"{use}, {size(pod['swap_bytes'])} swap"))
-    if copied_bytes := pod.get("copied_bytes"):  # the service may be of an earlier release
+    if copied_bytes := pod["copied_bytes"]:
         facts.append(("Copied", f"{size(copied_bytes)} of its RAM is in swap too"))
     caps = [f"{cores(pod['cpu_cap_millis'])} CPU"] if pod["cpu_cap_millis"] is not None else []
     caps += [f"{size(pod['memory_cap_bytes'])} RAM"] if pod["memory_cap_bytes"] is not None else []
@@ -237,12 +238,8 @@ def _container_lines(pod: WorkloadStatus) -> list[str]:
     return section("Containers", table([heading, *rows], right=(1, 3, 4)) if rows else [])
 
 
-def _has(pool: PoolStatus, key: Literal["lent", "admitted"]) -> bool:
-    return key in pool and any(pool[key].values())  # the service may be of an earlier release
-
-
 def _admits_more(pool: PoolStatus) -> bool:
-    return _has(pool, "admitted") and pool["admitted"] != pool["charged"]
+    return pool["admitted"] != pool["charged"]
 
 
 def _hidden_lines(hidden: int, flag: str) -> list[str]:

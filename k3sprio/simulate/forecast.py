@@ -15,7 +15,7 @@ from k3sprio.model.plans import Action, Plan
 from k3sprio.model.snapshots import Node, Snapshot, Swap
 from k3sprio.model.workloads import NOTHING, Json, Phase, Role
 from k3sprio.policy.pool import usable_swap_bytes
-from k3sprio.policy.roles import matches, treatment_of
+from k3sprio.policy.roles import matches, settings_of
 from k3sprio.simulate.creation import Quotas, limit_range_refusal
 from k3sprio.simulate.dumps import Dump, DumpedNode, DumpedPod
 from k3sprio.simulate.placement import crowded_out, place
@@ -45,7 +45,7 @@ def forecast(
     workloads, pending = place(dumped, adopted, crowded_out(dumped, pods))
     notices += [*pending, *_idle_rules(dump, config)]
     workloads = [
-        with_credible_ledger(each, treatment_of(each, config).role, node.allocatable)
+        with_credible_ledger(each, settings_of(each, config).role, node.allocatable)
         for each in workloads
     ]
     if cluster.notice:
@@ -63,7 +63,9 @@ def forecast(
             f"The files show {some_of(admitted)} in the queue. The service goes by what pods "
             "really use, which files do not show. For its reason, run k3sprio explain on the node."
         )
-    return replace(snapshot, box=replace(snapshot.box, notices=(*notices, *dump.notices))), plan
+    return replace(
+        snapshot, observed=replace(snapshot.observed, notices=(*notices, *dump.notices))
+    ), plan
 
 
 def _is_new(pod: DumpedPod) -> bool:
@@ -126,32 +128,32 @@ def _missing_label(pod: DumpedPod, node: DumpedNode) -> str:
 
 
 def _as_admitted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> DumpedPod:
-    workload, treatment = pod.workload, treatment_of(pod.workload, config)
-    if treatment.role is not Role.BATCH or node.peers:
+    workload, settings = pod.workload, settings_of(pod.workload, config)
+    if settings.role is not Role.BATCH or node.peers:
         return pod
     around = dump.surroundings[workload.namespace]
     swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
     def admit(item: Json) -> Json:
-        lowering = patches.lower(item, workload, treatment, around, swap_bytes)
+        lowering = patches.lower(item, workload, settings, around, swap_bytes)
         return patches.applied(item, patches.creation_patch(item, workload, lowering))
 
     return dump.changed(pod, admit)
 
 
 def _as_adopted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> DumpedPod:
-    workload, treatment = pod.workload, treatment_of(pod.workload, config)
+    workload, settings = pod.workload, settings_of(pod.workload, config)
     if node.peers or pod.stuck or workload.phase not in (Phase.WAITING, Phase.RUNNING):
         return pod
     running = (replace(c, running=True, started=True, awaited=False) for c in workload.containers)
-    if not patches.needs_adoption(replace(workload, containers=tuple(running)), treatment):
+    if not patches.needs_adoption(replace(workload, containers=tuple(running)), settings):
         return pod
     around, version = dump.surroundings[workload.namespace], dump.nodes[node.name].kubelet_version
     swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
     def adopt(item: Json) -> Json:
         lowering = patches.lower_in_place(
-            item, workload, treatment, around, swap_bytes, kubernetes_version=version
+            item, workload, settings, around, swap_bytes, kubernetes_version=version
         )
         patch = [
             *patches.ledger_patch(item, lowering.ledger),

@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from k3sprio.config.settings import Config
-from k3sprio.model.plans import NEVER_S, Action, Plan, State, Track
+from k3sprio.model.plans import NEVER_S, Action, Plan, PriorityState, State
 from k3sprio.model.snapshots import Node, Observation, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Phase, Resources, Workload
 from k3sprio.policy.planner import plan
 
 _MOST_ROUNDS = 20
-_LONG_AGO_S = -3600
 
 
 def settle(
@@ -19,7 +18,7 @@ def settle(
     """The clock stands still: turns go round for ever, and this is the state between them."""
     workloads = [each if each.uid in stuck else _started(each, node) for each in workloads]
     # What cannot start has run out of time.
-    state, outcome = State({uid: Track(0, 0, starting_s=NEVER_S) for uid in stuck}), None
+    state, outcome = State(priority={uid: PriorityState(0, NEVER_S) for uid in stuck}), None
     for _ in range(_MOST_ROUNDS):
         snapshot = Snapshot(0, now_at, _observe(node, workloads, state))
         result = plan(snapshot, state, config)
@@ -29,8 +28,7 @@ def settle(
         )
         if outcome == before:
             break
-        # The CPU budget has had time to grow.
-        state = replace(result.state, budget=replace(result.state.budget, at_s=_LONG_AGO_S))
+        state = result.state
         workloads = [
             _started(replace(each, gated=False), node)
             if each.gated and result.decisions[each.uid].action is not Action.QUEUE
@@ -38,7 +36,7 @@ def settle(
             for each in workloads
         ]
     # Nothing was measured, and nothing has waited.
-    return replace(snapshot, box=replace(snapshot.box, usage={})), result
+    return replace(snapshot, observed=replace(snapshot.observed, usage={})), result
 
 
 def _started(workload: Workload, node: Node) -> Workload:
@@ -59,13 +57,14 @@ def _started(workload: Workload, node: Node) -> Workload:
 
 
 def _observe(node: Node, workloads: Sequence[Workload], state: State) -> Observation:
-    """Memory that is held back is taken to be in swap, and batch work to be within its CPU cap."""
+    """Memory that does not fit is taken to be in swap."""
     usage, used = {}, NOTHING
     for workload in workloads:
         if workload.working:
-            track, use = state.tracks.get(workload.uid), workload.ledger
-            if track and track.action is Action.PAUSE:
-                use = Resources(0, 0 if track.memory_hold else use.memory_bytes)
-            usage[workload.uid] = Usage(use.cpu_millis, use.memory_bytes)
+            last, asked = state.batch.get(workload.uid), workload.ledger
+            is_paused = last and last.action is Action.PAUSE
+            swap_bytes = asked.memory_bytes if is_paused and last and last.displaced else 0
+            use = Resources(0 if is_paused else asked.cpu_millis, asked.memory_bytes - swap_bytes)
+            usage[workload.uid] = Usage(use.cpu_millis, use.memory_bytes, swap_bytes)
             used += use
     return Observation(replace(node, used=used), tuple(workloads), usage)

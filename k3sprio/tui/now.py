@@ -85,8 +85,7 @@ class Now(View):
         if status:
             marks = gauges.TEXTURED if self.app.no_color else gauges.SOLID
             self._use.draw(partial(gauges.use_lines, status, marks))
-            room = status.get("room")  # the service may be of an earlier release
-            if (subtitle := f"Room {room_text(room)}" if room else "") != self._use.border_subtitle:
+            if (subtitle := f"Room {room_text(status['room'])}") != self._use.border_subtitle:
                 self._use.border_subtitle = subtitle  # setting it repaints the panel
             self._trends.draw(partial(gauges.trend_lines, list(self._samples)))
         unlabelled = status and all(pod["role"] == "normal" for pod in pods)

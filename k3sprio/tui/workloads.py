@@ -63,7 +63,7 @@ def wanted(pod: WorkloadStatus, needle: str) -> bool:
 
 def note(pod: WorkloadStatus) -> str:
     """What comes next is first and short, since a narrow screen cuts the end off."""
-    next_run_s = pod.get("next_run_s")  # the service may be of an earlier release
+    next_run_s = pod["next_run_s"]
     ahead = f"Runs in {duration(next_run_s)}, or sooner" if next_run_s else outlook_text(pod)
     return ". ".join(filter(None, (ahead, pod["message"])))
 

@@ -101,7 +101,7 @@ def observation(*workloads, on=None, usage=None, **fields):
     return Observation(on, workloads, usage, **fields)
 
 
-def snapshot(*workloads, now_s=0.0, holds=None, node_problem="", **seen):
+def snapshot(*workloads, now_s=0.0, overrides=None, node_problem="", **seen):
     """Other keywords go to `observation`. The clock starts at noon UTC on a Monday."""
-    box = observation(*workloads, **seen)
-    return Snapshot(now_s, MONDAY_NOON_AT + now_s, box, holds or {}, node_problem)
+    observed = observation(*workloads, **seen)
+    return Snapshot(now_s, MONDAY_NOON_AT + now_s, observed, overrides or {}, node_problem)

@@ -38,7 +38,7 @@ from k3sprio.host.cgroup.release import INTENT_FILE
 from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.kube.client import Api
 from k3sprio.runtime.worker import Worker
-from k3sprio.service import Service
+from k3sprio.service.main import Service
 
 assert INTENT_FILE.parent == here
 signal.signal(signal.SIGUSR1, lambda *_: Worker("part", lambda _: 1 / 0, essential=True).start())

@@ -58,8 +58,21 @@ def wait_paused(pod, container="main"):
     wait_for(lambda: pod.is_frozen(container), REACTION_S, f"{pod} to be paused")
 
 
+def capped_batch(name):
+    """It asks to be paused and keeps its probe, so beside priority work it gets a CPU cap."""
+    container = worker(livenessProbe=probe("tcp") | {"initialDelaySeconds": 86400})
+    return pods.batch(name, container, annotations=PAUSE | KEEP_PROBES)
+
+
 def wait_throttled(pod):
-    wait_for(lambda: not pod.is_frozen() and pod.cpu_cap(), REACTION_S, f"{pod} to be throttled")
+    def is_shown():
+        return pod.get()["metadata"]["labels"].get("k3sprio.io/state") == "throttled"
+
+    wait_for(lambda: is_shown() and not pod.is_frozen(), REACTION_S, f"{pod} to be throttled")
+
+
+def wait_capped(pod):
+    wait_for(lambda: not pod.is_frozen() and pod.cpu_cap(), REACTION_S, f"{pod} to be capped")
 
 
 def is_free(pod):

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from tests.lab.harness import wait_for
-from tests.lab.harness.settings import NODE_NAME
 from tests.lab.scenarios import (
     OVER_HALF_OF_RAM_MIB,
     REACTION_S,
@@ -40,10 +39,11 @@ def reader(lab, usual_sleep):
 
 def test_what_is_only_read_is_copied_once_and_stays_in_ram(lab, ns, reader):
     read_before_mib, written_before_mib = lab.swapped_mib()
-    # Past the queue, which has no room for it once the reader's CPU has been measured.
-    manifest = sweeping_batch("writing", WRITER_MIB, "writer", nodeName=NODE_NAME)
+    manifest = sweeping_batch("writing", WRITER_MIB, "writer")
     writer = ns.submit(manifest).wait_loaded()
 
+    weight = "cat /sys/fs/cgroup/k3sprio-background/cpu.weight || :"
+    wait_for(lambda: lab.run(weight) == "1", 180, "a pass at the lowest weight")
     wait_copied(lab, reader)
     time.sleep(70)  # for another pass, in which khugepaged would undo 100 MiB of the copy
 

@@ -10,12 +10,12 @@ from tests.lab.scenarios import (
     MOST_OF_THE_NODE,
     PAUSE,
     REACTION_S,
-    THROTTLE,
+    capped_batch,
     is_free,
+    wait_capped,
     wait_event,
     wait_free,
     wait_paused,
-    wait_throttled,
 )
 
 DROP_IN = "/run/systemd/system/k3sprio.service.d/test.conf"
@@ -27,7 +27,7 @@ def cast(lab):
     lab.service.start()
     ns = lab.namespace()
     paused = ns.submit(pods.batch("paused", annotations=PAUSE))
-    throttled = ns.submit(pods.batch("throttled", annotations=THROTTLE))
+    throttled = ns.submit(capped_batch("throttled"))
     identities = {pod: pod.wait_running().identity() for pod in (paused, throttled)}
     urgent = ns.start(pods.priority("urgent"))
     return SimpleNamespace(paused=paused, throttled=throttled, urgent=urgent, ids=identities)
@@ -47,7 +47,7 @@ def held(lab, cast):
 
 def wait_held(cast):
     wait_paused(cast.paused)
-    wait_throttled(cast.throttled)
+    wait_capped(cast.throttled)
 
 
 def test_every_restraint_shows_as_an_event(held):

@@ -17,7 +17,7 @@ from tests.lab.harness import pods, programs, wait_for
 from tests.lab.harness.lab import SWAP_FILE
 from tests.lab.harness.live import START_S, ProgramJob
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, THROTTLE, is_free
+from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, capped_batch
 
 SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
 KINDS = list(dict.fromkeys(DECK))
@@ -25,8 +25,6 @@ COUNT = int(os.environ.get("K3SPRIO_FAULTS", len(KINDS)))
 # All fit in RAM, so that swap can be taken away, but only just, so that swap is used.
 WORKING_SET_MIB = 700
 REAL_PROGRAMS = programs.JVM, programs.POSTGRES
-# Episodes in quick succession double a pod's min-hold, up to `turn`.
-RELEASE_S = 120 + REACTION_S
 RECORD = "/run/k3sprio/restraints.json"
 
 
@@ -47,7 +45,7 @@ class Stage:
         self.alone, self._numbers = True, itertools.count()
         small = worker(requests=resources("50m", "16Mi"))
         self.paused = self.ns.submit(pods.batch("paused", small, annotations=PAUSE))
-        self.throttled = self.ns.submit(pods.batch("throttled", small, annotations=THROTTLE))
+        self.throttled = self.ns.submit(capped_batch("throttled"))
         # Not as Jobs, whose pods would not return after a power cut.
         self.programs = [ProgramJob(self.ns, each, each.pod()) for each in REAL_PROGRAMS]
         self.jvm, self.postgres = (each.pod for each in self.programs)
@@ -102,11 +100,9 @@ class Stage:
             assert wait_for(swapped, START_S, "its container") == "0"
             wait_for(self.paused.is_frozen, REACTION_S, "the pause")
             wait_for(self.throttled.cpu_cap, REACTION_S, "the throttle")
-            # They may be paused at first, and then borrow what the idle priority pod leaves.
-            real = self.jvm, self.postgres
-            wait_for(lambda: not any(map(is_free, real)), REACTION_S, "both to give way")
+            wait_for(self._programs_give_way, REACTION_S, "both to give way")
         else:
-            wait_for(self._only_the_cpu_pool_restrains, RELEASE_S, "the other restraints to end")
+            wait_for(lambda: not self.restraints(), REACTION_S, "the restraints to end")
 
         wait_for(lambda: not self._unrecorded(), REACTION_S, "all that is in force to be on record")
         wait_for(lambda: self.jvm.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
@@ -125,12 +121,10 @@ class Stage:
         found = self.lab.run(f"grep -rL {files} -e '^0$' -e ^max /sys/fs/cgroup/kubepods* || :")
         return set(found.split())
 
-    def _only_the_cpu_pool_restrains(self):
-        """The JVM and PostgreSQL together want more CPU than the pool has."""
-        known = self.lab.service.status()["pods"]
-        uids = (pod["uid"].replace("-", "_") for pod in known if pod["reason"] == "cpu-pool")
-        caps = tuple(f"{uid}.slice/cpu.max" for uid in uids)
-        return all(file.endswith(caps) for file in self.restraints())
+    def _programs_give_way(self):
+        """They may be paused at first, and then borrow what the idle priority pod leaves."""
+        actions = {self.lab.service.explain(pod)["action"] for pod in (self.jvm, self.postgres)}
+        return actions <= {"pause", "throttle"}
 
     def _unrecorded(self):
         in_force = self.restraints()

@@ -19,6 +19,7 @@ from tests.lab.scenarios import (
     large_priority,
     our_events,
     stay_alive,
+    wait_capped,
     wait_event,
     wait_paused,
 )
@@ -38,14 +39,15 @@ SIDECAR = worker("sidecar", port=8082, requests=SMALL, restartPolicy="Always")
 # the kubelet would then run it again. A kill still shows, since it leaves no checksum.
 RUN_ONCE = {"restartPolicy": "Never"}
 ADOPTED = batch("adopted", spec=RUN_ONCE, livenessProbe=probe("http", period_s=10))
+KEEPING = "adopted", "exec", "tcp"
 KINDS = {
     "job": pods.job(batch("job", livenessProbe=probe("http")), activeDeadlineSeconds=36000),
     "guaranteed": batch("guaranteed", limits=SHARE),
     "sidecars": batch("sidecars", spec={"initContainers": [SETUP, SIDECAR]}),
-    # These are woken for each probe, as the adopted one is.
+    # These are throttled and never frozen, as the adopted one is.
     **{
         kind: batch(kind, annotations=PAUSE | KEEP_PROBES, spec=RUN_ONCE, livenessProbe=probe(kind))
-        for kind in ("exec", "tcp", "grpc")
+        for kind in KEEPING[1:]
     },
 }
 each_kind = pytest.mark.parametrize("kind", ["adopted", *KINDS])
@@ -88,8 +90,8 @@ def after(during):
 
 
 @each_kind
-def test_it_is_paused_and_may_swap(during, kind):
-    wait_paused(during.batches[kind])
+def test_it_gives_way_and_may_swap(during, kind):
+    (wait_capped if kind in KEEPING else wait_paused)(during.batches[kind])
     assert during.batches[kind].cgroup("memory.swap.max") != "0"
 
 

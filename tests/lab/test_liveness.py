@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.harness import api, holds, pods, wait_for
+from tests.lab.harness import api, pods, wait_for
 from tests.lab.harness.pods import probe, resources, worker
 from tests.lab.scenarios import (
     FOUR_PROBES_S,
@@ -132,24 +132,16 @@ def test_a_paused_pod_stays_frozen_and_a_throttled_one_that_hangs_is_found(ns):
     paused.finish()
 
 
-def test_a_pod_that_keeps_its_probe_and_cannot_be_woken_settles(lab, ns):
-    """Nothing in it listens, so a waker has no socket to watch. The probe is not due yet."""
-    unanswered = {"tcpSocket": {"port": 81}, "periodSeconds": 1, "initialDelaySeconds": 3600}
-    container = worker(threads=1, livenessProbe=unanswered, requests=resources("1"))
-    pod = ns.start(pods.batch("restless", container, annotations=PAUSE | KEEP_PROBES))
+def test_a_pod_that_keeps_its_probe_is_throttled_and_never_frozen(ns):
+    container = worker(threads=1, livenessProbe=probe("http"), requests=resources("1"))
+    pod = ns.submit(pods.batch("kept", container, annotations=PAUSE | KEEP_PROBES)).wait_loaded()
     assert pod.get()["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "250m"
+    identity = pod.identity()
     ns.start(pods.priority("urgent"))
 
-    def is_eased():
-        status = lab.service.explain(pod)
-        return status["reason"] == "probe-failed" and not pod.is_frozen()
-
-    def times_eased():
-        return sum("[probe-failed]" in event["message"] for event in pod.events())
-
-    wait_for(lambda: times_eased() == 2, REACTION_S, "the second try to fail")
-    holds(is_eased, 20, "it stays eased")
-    assert times_eased() == 2
+    wait_for(lambda: pod.cpu_cap() == 0.25, REACTION_S, "its floor")
+    stay_alive({pod: identity}, FOUR_PROBES_S)
+    assert not pod.is_frozen()
 
 
 def test_a_manifest_with_probes_applies_again(lab, ns):

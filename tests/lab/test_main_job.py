@@ -154,7 +154,7 @@ def test_history_tells_the_story(lab, after):
 
 
 def test_in_the_other_order_batch_waits_and_then_runs(lab, ns, after):
-    urgent = ns.start(pods.priority("first", worker(requests=MOST_OF_THE_NODE)))
+    urgent = ns.start(large_priority("first"))
     batch = ns.submit(pods.batch("second", worker(threads=1, steps=500, requests=MOST_OF_THE_NODE)))
 
     wait_for(lambda: lab.service.explain(batch)["state"] == "queued", REACTION_S, "the queue")

@@ -5,13 +5,13 @@ import pytest
 from tests.lab.harness import pods
 from tests.lab.scenarios import (
     FOUR_PROBES_S,
-    THROTTLE,
+    capped_batch,
     large_batch,
     large_priority,
     stay_alive,
+    wait_capped,
     wait_free,
     wait_paused,
-    wait_throttled,
 )
 
 pytestmark = pytest.mark.variant(cgroup_driver="cgroupfs", kernel_args="psi=0")
@@ -47,9 +47,9 @@ def test_batch_is_paused_swapped_out_and_resumed(ns):
 
 
 def test_a_throttle_ends_when_the_service_is_killed(lab, ns):
-    batch = ns.start(pods.batch("batch", annotations=THROTTLE))
+    batch = ns.start(capped_batch("batch"))
     ns.start(pods.priority("urgent"))
-    wait_throttled(batch)
+    wait_capped(batch)
 
     lab.service.signal("KILL")
 

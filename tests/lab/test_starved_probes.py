@@ -46,7 +46,7 @@ def test_a_busy_python_server_survives_while_priority_saturates_every_cpu(ns, ca
     identities = {server: server.wait_ready().identity() for server in servers}
 
     urgent = ns.start(pods.priority("urgent", saturating))
-    wait_paused(paused)
+    (wait_throttled if annotations else wait_paused)(paused)
     wait_throttled(throttled)
     began, before_s = time.monotonic(), {pod: pod.cpu_seconds() for pod in (urgent, *servers)}
     stay_alive(identities, FIVE_DEFAULT_PROBES_S)

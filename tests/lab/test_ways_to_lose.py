@@ -173,6 +173,8 @@ def test_the_queue_leaves_pod_slots_for_priority_work(lab, ns):
     lab.run("echo 'maxPods: 4' >>/etc/kubelet.yaml && systemctl restart kubelet")
     try:
         wait_for(lambda: lab.node()["status"]["allocatable"]["pods"] == "4", 120, "four slots")
+        ns.start(pods.priority("earlier")).finish()
+        ns.empty()
         ns.create(pods.job(pods.batch("wide"), parallelism=6))
         wait_for(lambda: [p.phase() for p in ns.pods()].count("Running") == 3, 120, "three to run")
         identities = {pod: pod.identity() for pod in ns.pods() if not pod.is_gated()}

@@ -6,6 +6,7 @@ This runs as the unit's ExecStopPost, so it imports next to nothing.
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from k3sprio.host.cgroup.background import remove_background_cgroup
 from k3sprio.host.cgroup.tree import ROOT, Cgroup, kubepods
 from k3sprio.host.cgroup.writer import FREEZE, CgroupFile, read_intent, try_write
 from k3sprio.model import names
@@ -41,6 +42,7 @@ def release_restraints(intent_file: Path = INTENT_FILE, root: Cgroup = ROOT) -> 
             result.failures.append(failure)
         else:
             result.restored.append(file.path)
+    remove_background_cgroup(root)
     if not result.failures and intent_file.exists():
         intent_file.unlink()
     return result

@@ -35,31 +35,16 @@ def restraint(placed: Placed, original: Original) -> Values:
     if decision.action is Action.PAUSE:
         # Containers and never the pod: in a frozen pod, exec probes and new containers hang.
         values |= {CgroupFile(each, FREEZE): "1" for each in placed.containers.values()}
-    elif decision.cpu_cap_millis is not None:
+    elif decision.action is Action.THROTTLE and not (workload.kept_probes or workload.warming_up):
+        # It is never raised, since from Kubernetes 1.36 the kubelet reads it back as a request.
+        values[CgroupFile(cgroup, WEIGHT)] = str(_LEAST_WEIGHT)
+    if decision.cpu_cap_millis is not None:
         values[CgroupFile(cgroup, "cpu.max")] = _cpu_max(decision.cpu_cap_millis, cgroup, original)
-        if workload.kept_probes or workload.warming_up:
-            values |= answering(placed, original)
-        else:
-            values[CgroupFile(cgroup, WEIGHT)] = str(_LEAST_WEIGHT)
     if decision.zswap_cap_bytes is not None:
         values[CgroupFile(cgroup, "memory.zswap.max")] = limit_text(decision.zswap_cap_bytes)
     if workload.kind is Kind.UNIT and decision.swap_max_bytes is not None:
         values[CgroupFile(cgroup, SWAP_MAX)] = limit_text(decision.swap_max_bytes)
     return values
-
-
-def answering(placed: Placed, original: Original) -> Values:
-    """The weight with which a pod answers a probe: what its request gives it, and never more.
-
-    From Kubernetes 1.36 the kubelet reads a pod's weight back as its request.
-    """
-    file = CgroupFile(placed.cgroup, WEIGHT)
-    return {file: original(file)}
-
-
-def awake(placed: Placed, original: Original) -> Values:
-    thawed = {CgroupFile(each, FREEZE): "0" for each in placed.containers.values()}
-    return {**thawed, **answering(placed, original)}
 
 
 def memory_high(cgroup: Cgroup, size_bytes: int, original: Original) -> Values:

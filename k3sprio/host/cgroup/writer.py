@@ -7,7 +7,6 @@ file. Undoing one needs no record, and neither do the writes at the end of this 
 import errno
 import json
 import logging
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -70,7 +69,7 @@ class Original:
 
 # Values are spelled as the kernel reads them back.
 # None puts a file on record for someone else to write, and for the writer to restore.
-Settings = Mapping[CgroupFile, str | None]
+Values = Mapping[CgroupFile, str | None]
 
 
 class CgroupWriter:
@@ -83,42 +82,15 @@ class CgroupWriter:
     def __init__(self, intent_file: Path) -> None:
         self.trouble = ""
         self._intent_file = intent_file
-        self._lock = threading.Lock()
-        self._wanted: Settings = {}
-        self._overlays: dict[str, Settings] = {}
         self._originals: dict[CgroupFile, Original] = {}
         self._recorded: dict[CgroupFile, Original] = {}
         self._written: dict[CgroupFile, str] = {}
 
-    def apply(self, wanted: Settings) -> None:
-        """Files that are no longer mentioned are restored."""
-        with self._lock:
-            self._wanted = wanted
-            self._sync({*wanted, *self._originals})
-
-    def overlay(self, owner: str, settings: Settings) -> None:
-        """Values that beat `apply` until their owner replaces them with none. For any thread."""
-        with self._lock:
-            before = self._overlays.pop(owner, {})
-            if settings:
-                self._overlays[owner] = settings
-            self._sync({*before, *settings})
-
-    def original(self, knob: CgroupFile) -> str | None:
-        original = self._originals.get(knob)
-        return original.value if original else knob.read()
-
-    def holds(self, knob: CgroupFile) -> bool:
-        return knob in self._originals
-
-    def _sync(self, files: set[CgroupFile]) -> None:
-        """New restraints come before old ones go, so that nothing runs free in between."""
-        wanted = dict(self._wanted)
-        for overlay in self._overlays.values():
-            wanted.update(overlay)
+    def apply(self, wanted: Values) -> None:
+        """Files that are no longer mentioned are restored, once new restraints are in force."""
         failures = [
-            *self._take({file: wanted[file] for file in files & wanted.keys()}),
-            *map(self._restore, (files - wanted.keys()) & self._originals.keys()),
+            *self._take(wanted),
+            *map(self._restore, self._originals.keys() - wanted.keys()),
             self._record(),
         ]
         trouble = next(filter(None, failures), "")
@@ -126,13 +98,22 @@ class CgroupWriter:
             log.error("%s", trouble)
         self.trouble = trouble
 
-    def _take(self, wanted: Settings) -> Iterator[str]:
+    def original(self, file: CgroupFile) -> str | None:
+        original = self._originals.get(file)
+        return original.value if original else file.read()
+
+    def holds(self, file: CgroupFile) -> bool:
+        return file in self._originals
+
+    def _take(self, wanted: Values) -> Iterator[str]:
         """Yields what goes wrong. Nothing is written that is not on record."""
         changes = {}
         for file, value in wanted.items():
             if (now := file.read()) is None:
                 continue
-            last = self._written.get(file)
+            last, known = self._written.get(file), self._originals.get(file)
+            if known and known.inode != file.cgroup.inode():  # a unit's cgroup has been made anew
+                del self._originals[file]
             if file not in self._originals or (last and value is not None and now != last):
                 self._learn(file, now)
             if value is not None and not value == last == now:

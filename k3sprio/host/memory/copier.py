@@ -8,13 +8,14 @@ each range, and counts the writes.
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from k3sprio.host import syscalls
+from k3sprio.host.cgroup.background import at_lowest_weight
 from k3sprio.host.cgroup.tree import Cgroup, number_after
-from k3sprio.host.memory.reclaimer import give_way_to_other_threads
 from k3sprio.host.memory.smaps import in_steps, read_smaps
 from k3sprio.host.procfs import PAGE_BYTES, Procfs
 from k3sprio.model.plans import CopyBudget
@@ -28,6 +29,8 @@ _STEP_BYTES = 4 * MIB  # the process cannot map memory during a step
 _SHORTEST_GAP_S, _LONGEST_GAP_S = 30, 600  # between passes: half the workload's age, within these
 _FIRST_COPIES, _DAY_S = 1.25, 86400  # of its memory may be written at first, and one more each day
 
+_Runner = Callable[[Cgroup, Iterable[int]], AbstractContextManager[Iterator[int]]]
+
 
 @dataclass(slots=True)
 class _Progress:
@@ -38,13 +41,12 @@ class _Progress:
 
 
 class Copier:
-    def __init__(self, proc: str = "/proc") -> None:
-        self._procfs = Procfs(proc)
+    def __init__(self, root: Cgroup, proc: str = "/proc", run: _Runner = at_lowest_weight) -> None:
+        self._procfs, self._in_background = Procfs(proc), partial(run, root)
         self._progress: Mapping[Cgroup, _Progress] = {}
         self._left_bytes: dict[Cgroup, int] = {}
         self._budget, self._spent_bytes = CopyBudget(), 0
-        self._rested_cpu_s = 0.0
-        self._worker = Worker("copier", self._run, essential=True)
+        self._worker = Worker("copier", self._run)
         self._worker.start()
 
     def want(self, most_bytes: Mapping[Cgroup, int], budget: CopyBudget) -> None:
@@ -64,14 +66,23 @@ class Copier:
         return progress.dirty_bytes if progress else None
 
     def _run(self, worker: Worker) -> None:
-        give_way_to_other_threads()
         while worker.wait(_SHORTEST_GAP_S if self._progress else math.inf):
             for cgroup, progress in self._progress.items():
-                if not (self._budget.bytes_per_s and self._is_worth_a_look(cgroup)):
-                    continue
-                progress.dirty_bytes = sum(map(self._measure_dirty_bytes, cgroup.pids()))
-                if time.monotonic() >= progress.next_pass_s and self._may_write(cgroup, progress):
-                    self._make_pass(cgroup, progress)
+                if self._budget.bytes_per_s and self._is_worth_a_look(cgroup):
+                    self._look(cgroup, progress)
+
+    def _look(self, cgroup: Cgroup, progress: _Progress) -> None:
+        is_due = time.monotonic() >= progress.next_pass_s and self._may_write(cgroup, progress)
+        with self._in_background(self._measure_and_copy(cgroup, copies=is_due)) as sizes_bytes:
+            progress.dirty_bytes = next(sizes_bytes, None)
+            for written_bytes in sizes_bytes:
+                self._count(cgroup, progress, written_bytes)
+                if not self._may_write(cgroup, progress):
+                    return
+        if is_due:
+            now_s = time.monotonic()
+            gap_s = min(max(_SHORTEST_GAP_S, (now_s - progress.first_seen_s) / 2), _LONGEST_GAP_S)
+            progress.next_pass_s = now_s + gap_s
 
     def _is_worth_a_look(self, cgroup: Cgroup) -> bool:
         return bool(self._left_bytes.get(cgroup) or cgroup.read_int("memory.swap.current"))
@@ -79,7 +90,6 @@ class Copier:
     def _measure_dirty_bytes(self, pid: int) -> int:
         """Pss_Dirty, from Linux 6.0, counts its share of shared pages too."""
         rollup = self._procfs.read(f"{pid}/smaps_rollup")
-        self._rest()
         return max(number_after(key, rollup) for key in ("Pss_Dirty:", "Private_Dirty:")) * KIB
 
     def _may_write(self, cgroup: Cgroup, progress: _Progress) -> bool:
@@ -91,25 +101,22 @@ class Copier:
         )
         return left_bytes >= _RANGE_BYTES
 
-    def _make_pass(self, cgroup: Cgroup, progress: _Progress) -> None:
-        for pid in cgroup.pids():
+    def _measure_and_copy(self, cgroup: Cgroup, *, copies: bool) -> Iterator[int]:
+        """Its dirty bytes, and then what is written for each range. This runs in the background."""
+        yield sum(map(self._measure_dirty_bytes, cgroup.pids()))
+        bytes_per_s = self._budget.bytes_per_s
+        for pid in cgroup.pids() if copies and bytes_per_s else ():
             # It has exited, or the kernel is too old.
             with suppress(OSError), syscalls.process(pid) as pidfd:
                 for addresses in self._dirty_ranges(pid):
-                    if not self._may_write(cgroup, progress):
-                        return
-                    written_bytes = self._copy_if_unchanged(pidfd, addresses)
-                    self._count(cgroup, progress, written_bytes)
-                    self._rest(written_bytes)
-        now_s = time.monotonic()
-        gap_s = min(max(_SHORTEST_GAP_S, (now_s - progress.first_seen_s) / 2), _LONGEST_GAP_S)
-        progress.next_pass_s = now_s + gap_s
+                    began_s = time.monotonic()
+                    yield (written_bytes := self._copy_if_unchanged(pidfd, addresses))
+                    time.sleep(max(0, began_s + written_bytes / bytes_per_s - time.monotonic()))
 
     def _dirty_ranges(self, pid: int) -> Iterator[range]:
         for mapping in read_smaps(f"{self._procfs.path}/{pid}/smaps"):
             if mapping.is_worth_paging_out(mapping.dirty_bytes):
                 yield from aligned_ranges(mapping.addresses)
-            self._rest()
 
     def _copy_if_unchanged(self, pidfd: int, addresses: range) -> int:
         """The first sample was made clean by the last pass, and the second only by a whole copy."""
@@ -136,14 +143,6 @@ class Copier:
         self._left_bytes[cgroup] = self._left_bytes.get(cgroup, 0) - written_bytes
         progress.written_bytes += written_bytes
         progress.dirty_bytes = max(0, (progress.dirty_bytes or 0) - written_bytes)
-
-    def _rest(self, written_bytes: int = 0) -> None:
-        """For long enough to stay within the budget's CPU and speed."""
-        budget, worked_s = self._budget, time.thread_time() - self._rested_cpu_s
-        self._rested_cpu_s += worked_s
-        if budget.cpu_millis and budget.bytes_per_s:
-            due_s = max(worked_s * 1000 / budget.cpu_millis, written_bytes / budget.bytes_per_s)
-            self._worker.sleep(due_s - worked_s)
 
 
 def aligned_ranges(whole: range) -> Iterator[range]:

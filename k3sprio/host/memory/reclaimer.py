@@ -20,7 +20,7 @@ _TIMED_STEPS, _LEAST_TIMED_BYTES = 64, 128 * MIB  # the first steps may only fil
 
 
 def give_way_to_other_threads() -> None:
-    """Moving memory takes a whole CPU, and the loop and the wakers must not wait for it."""
+    """Moving memory takes a whole CPU, and the loop must not wait for it."""
     set_niceness(_NICENESS)
 
 

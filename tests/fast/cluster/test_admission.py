@@ -15,7 +15,7 @@ from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Swap
 from k3sprio.model.workloads import Resource, Resources
 from k3sprio.policy.pool import usable_swap_bytes
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 from tests.fast.cluster.manifests import container, namespace, pod, thing
 from tests.fast.cluster.server import patched
 from tests.fast.model.fuzzing import seeded
@@ -221,8 +221,8 @@ def batch_pods(draw):
 
 def lowered(item, swap_bytes):
     workload = parse_pod(item)
-    treatment = treatment_of(workload, Config())
-    lowering = patches.lower(item, workload, treatment, NamespaceConstraints(), swap_bytes)
+    settings = settings_of(workload, Config())
+    lowering = patches.lower(item, workload, settings, NamespaceConstraints(), swap_bytes)
     return patched(item, patches.creation_patch(item, workload, lowering))
 
 

@@ -8,7 +8,7 @@ from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Resource, Resources
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 from tests.fast.cluster.manifests import container, pod, running
 from tests.fast.cluster.test_probes import admitted
 
@@ -43,7 +43,7 @@ def test_pod_level_limits_are_no_request_where_a_container_has_one():
 def test_from_1_36_init_containers_and_pod_level_requests_are_resized(version, kept, spec):
     item = running(pod(role="batch", **spec))
     workload = parse_pod(item)
-    given = item, workload, treatment_of(workload, Config()), NamespaceConstraints(), 16 * GIB
+    given = item, workload, settings_of(workload, Config()), NamespaceConstraints(), 16 * GIB
     lowering = patches.lower_in_place(*given, kubernetes_version=version)
     assert len(lowering.ledger.kept) == kept
     assert all(each.fits_in(patches.TOKEN) for each in lowering.requests.values()) == (not kept)
@@ -116,6 +116,6 @@ def test_on_1_36_the_old_memory_in_the_status_counts_only_beside_pod_level_reque
 def test_on_1_36_an_adopted_pod_keeps_its_pod_level_memory_and_says_why():
     item = running(pod(role="batch", resources={"requests": BOTH}))
     workload = parse_pod(item)
-    given = item, workload, treatment_of(workload, Config()), NamespaceConstraints(), 16 * GIB
+    given = item, workload, settings_of(workload, Config()), NamespaceConstraints(), 16 * GIB
     lowering = patches.lower_in_place(*given, kubernetes_version="v1.36.0+k3s1")
     assert list(lowering.ledger.kept) == [Resource.MEMORY]

@@ -52,21 +52,6 @@ def test_the_owner_behind_the_owner(owner, labels, implied):
     assert list(parse_pod(pod(owner=owner, labels=labels)).owners[1:]) == implied
 
 
-@pytest.mark.parametrize(
-    ("probe", "port"),
-    [
-        ({"httpGet": {"port": "web"}}, 8080),
-        ({"tcpSocket": {"port": 5432}}, 5432),
-        ({"grpc": {"port": 9000}}, 9000),
-        ({"httpGet": {"port": 80, "host": "elsewhere"}}, None),
-        ({"exec": {"command": ["true"]}}, None),
-    ],
-)
-def test_the_port_that_a_liveness_probe_comes_to(probe, port):
-    probed = container(livenessProbe=probe, ports=[{"name": "web", "containerPort": 8080}])
-    assert [each.port for each in parse_pod(pod(containers=[probed])).probes] == [port]
-
-
 def ended(reason, **status):
     states = [{"name": "main", "state": {"terminated": {"reason": reason}}}]
     return deployed(pod(), containerStatuses=states, **status)

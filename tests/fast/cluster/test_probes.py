@@ -3,8 +3,6 @@
 import json
 from copy import deepcopy
 
-import pytest
-
 from k3sprio.admission import patches
 from k3sprio.admission.pins import NamespaceConstraints
 from k3sprio.config.settings import Config
@@ -13,8 +11,8 @@ from k3sprio.model import names
 from k3sprio.model.ledger import RAISED_THRESHOLD
 from k3sprio.model.quantities import GIB
 from k3sprio.model.snapshots import ProbeResults
-from k3sprio.model.workloads import Probe, ProbeType, Resource
-from k3sprio.policy.roles import treatment_of
+from k3sprio.model.workloads import ProbeType, Resource
+from k3sprio.policy.roles import settings_of
 from k3sprio.probes.counters import parse_results
 from tests.fast.cluster.manifests import container, pod, running
 from tests.fast.cluster.server import patched
@@ -37,7 +35,7 @@ def probed(**more):
 
 def lowering_of(item, lower=patches.lower):
     workload = parse_pod(item)
-    return lower(item, workload, treatment_of(workload, Config()), NamespaceConstraints(), 16 * GIB)
+    return lower(item, workload, settings_of(workload, Config()), NamespaceConstraints(), 16 * GIB)
 
 
 def admitted(item):
@@ -106,18 +104,6 @@ def test_a_ledger_cannot_change_the_threshold_of_a_probe_that_is_not_raised():
     item = probed()
     item["metadata"]["annotations"] = {names.LEDGER_ANNOTATION: json.dumps(forged)}
     assert thresholds(item)[1] == ("main", "liveness", 3, False)
-
-
-@pytest.mark.parametrize(
-    ("handler", "probe"),
-    [
-        ({"httpGet": {"port": 80, "host": "127.0.0.1"}}, Probe(None, indirect=True)),
-        ({"tcpSocket": {"port": "unnamed"}}, Probe(None, indirect=True)),
-        ({"exec": {"command": ["true"]}}, Probe(None)),
-    ],
-)
-def test_a_probe_that_no_waker_can_see_is_known(handler, probe):
-    assert parse_pod(pod(containers=[container(livenessProbe=handler)])).probes == [probe]
 
 
 def test_the_kubelets_counters_are_read_for_our_pods_alone():

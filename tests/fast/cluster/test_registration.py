@@ -19,7 +19,7 @@ from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.workloads import Role
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 from tests.fast.cluster.manifests import pod
 from tests.fast.cluster.server import wait_for
 from tests.fast.model.fuzzing import seeded
@@ -179,7 +179,7 @@ pods = some(
 def test_the_api_server_sends_every_batch_pod(rules, item):
     config = Config.model_validate({"rules": rules})
     sent = evaluate(selectors.batch_pod(config), item)
-    assert sent or treatment_of(parse_pod(item), config).role is not Role.BATCH
+    assert sent or settings_of(parse_pod(item), config).role is not Role.BATCH
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from k3sprio.kube.events import EventRecorder
 from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.snapshots import Override
 from k3sprio.model.workloads import Phase, Role, Shown
-from k3sprio.node.showing import PodPacer, node_is_due
-from tests.fast.builders import QUEUED, amounts, batch, in_phase, pod
+from k3sprio.service.showing import PodPacer, node_is_due
+from tests.fast.builders import QUEUED, WAITING, amounts, batch, in_phase, pod, priority
 from tests.fast.policy.rig import Rig
 
 
@@ -41,7 +43,7 @@ def test_each_batch_pod_is_written_once_although_the_figures_waver():
         ("job", "running"),
         ("next", "queued"),
     ]
-    assert cluster.writes[1].state.message.endswith("7.6Gi. It is number 1 in the queue.")
+    assert cluster.writes[1].state.message.endswith("leaves 3.0Gi. It is number 1 in the queue.")
 
 
 def test_a_pod_that_has_finished_or_is_no_longer_batch_shows_nothing():
@@ -55,7 +57,7 @@ def test_a_pod_that_has_finished_or_is_no_longer_batch_shows_nothing():
 def test_a_pod_that_flaps_costs_two_writes_a_minute_and_ends_up_right():
     cluster = Cluster(batch("job"))
     for number in range(721):
-        cluster.rig.seen["holds"] = {} if number % 2 else {"job": Override(True, "root")}
+        cluster.rig.seen["overrides"] = {} if number % 2 else {"job": Override(True, "root")}
         cluster.run(5)
     assert 100 < len(cluster.writes) <= 10 + 2 * 60
     assert cluster.run(30).shown("job") == "paused"
@@ -88,3 +90,15 @@ def test_a_pod_that_flaps_gets_a_burst_of_events_and_then_only_its_warnings(serv
     recorder.flush(60)
     reasons = [each.body["reason"] for each in server.writes()]
     assert (len(reasons), reasons[-1]) == (26, "AtRisk")
+
+
+@pytest.mark.parametrize(("start_s", "written_after_s"), [(10, 10), (50, 30)])
+def test_no_label_changes_during_a_start_since_k3s_would_rebuild_its_firewall(
+    start_s, written_after_s
+):
+    cluster = Cluster(batch("job", cpu=4)).run(3)
+    cluster.rig.add(priority("urgent", **WAITING))
+    assert len(cluster.run(written_after_s).writes) == 1
+    if start_s == written_after_s:
+        cluster.rig.start("urgent")
+    assert len(cluster.run(1).writes) == 2

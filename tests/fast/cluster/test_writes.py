@@ -17,8 +17,8 @@ from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import GIB
 from k3sprio.model.workloads import Resources, Role
-from k3sprio.node.backend import ClusterWriter
 from k3sprio.policy.planner import plan
+from k3sprio.service.backend import ClusterWriter
 from tests.fast import builders
 from tests.fast.cluster.manifests import container, deployed, node, pod, running
 from tests.fast.cluster.server import wait_for
@@ -47,7 +47,7 @@ def test_adoption_saves_the_ledger_before_it_resizes(server, api):
     assert [write.path for write in server.writes()] == [f"{PODS}/work", f"{PODS}/work/resize"]
     assert stored(server).ledger == ASKED
     assert stored(server).requests.fits_in(TOKEN)
-    assert not needs_adoption(stored(server), decision.treatment)
+    assert not needs_adoption(stored(server), decision.settings)
 
 
 RESTARTS = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
@@ -71,7 +71,7 @@ def test_what_cannot_be_resized_stays_and_says_why(server, api, spec, staying, w
     list(run())
     assert stored(server).requests - TOKEN == staying - TOKEN
     assert why in stored(server).kept["memory"]
-    assert not needs_adoption(stored(server), decision.treatment)
+    assert not needs_adoption(stored(server), decision.settings)
 
 
 @pytest.mark.parametrize(("status", "tried_again"), [(404, False), (422, False), (503, True)])
@@ -80,7 +80,7 @@ def test_a_refused_resize_is_not_tried_again(server, api, status, tried_again):
     server.refusals["PATCH", f"{PODS}/work/resize"] = status
     with pytest.raises(ApiError):
         list(run())
-    assert needs_adoption(stored(server), decision.treatment) is tried_again
+    assert needs_adoption(stored(server), decision.settings) is tried_again
 
 
 def test_a_namesake_is_not_adopted(server, api):

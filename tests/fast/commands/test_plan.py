@@ -80,11 +80,11 @@ def test_the_pool_adds_up(plan):
     pool = plan(running(pod("web", cpu="1", memory="1Gi")), BIG_BATCH).data["pool"]
     assert {term: amounts["cpu_millis"] for term, amounts in pool.items()} == {
         "allocatable": 4000,
-        "margin": 200,
+        "margin": 0,
         "system": 0,
         "others": 1000,
         "overcommit": 0,
-        "size": 2800,
+        "size": 3000,
         "charged": 1000,
         "reserved": 0,
         "lent": 0,
@@ -148,7 +148,7 @@ def test_new_pods_queue_behind_those_that_wait_in_the_order_of_the_files(plan):
         pod("old", "batch", memory="5Gi", schedulingGates=[{"name": "k3sprio.io/queue"}])
     )
     waiting["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
-    answer = plan(BIG_BATCH, *(pod(name, "batch", memory="2Gi") for name in "za"), waiting)
+    answer = plan(BIG_BATCH, *(pod(name, "batch", memory="3Gi") for name in "za"), waiting)
     assert answer["queue_position"] == {"big": None, "old": 1, "z": 2, "a": 3}
 
 
@@ -316,12 +316,12 @@ def test_only_a_pod_that_missed_the_webhook_keeps_its_probes(plan):
     assert "probes-kept" in answer.warnings("old")
 
 
-def test_a_new_pod_is_queued_when_few_pod_slots_are_left(plan):
+def test_a_new_pod_is_queued_when_no_pod_slots_are_left(plan):
     def action(slots):
         box = node(devices={"pods": slots})
         return plan(small("a", "batch"), pod("new", "batch"), box=box)["action"]["new"]
 
-    assert (action("2"), action("110")) == ("queue", "none")
+    assert (action("1"), action("2")) == ("queue", "none")
 
 
 @pytest.mark.parametrize(("version", "kept"), [("v1.35.1+k3s1", True), ("v1.36.0+k3s1", False)])

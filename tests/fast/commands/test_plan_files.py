@@ -77,10 +77,10 @@ def test_the_text_has_the_actions_and_the_pools_arithmetic(k3sprio):
     assert any(line.startswith("ml/train batch pause 2 5.0Gi memory-pool:") for line in lines)
     start = lines.index("allocatable 4.00 7.8Gi")
     assert lines[start + 1 : start + 5] == [
-        "- margin 0.20 400Mi",
+        "- margin 0.00 400Mi",
         "- system 0.00 0",
         "- other pods 3.10 4.1Gi",
-        "= pool 0.70 3.4Gi",
+        "= pool 0.90 3.4Gi",
     ]
 
 

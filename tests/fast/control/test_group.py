@@ -16,7 +16,7 @@ UID, GID = 54321, 54322
 # The interpreter may live where the other user cannot read, so it loads all before it changes.
 AS_USER = """
 import contextlib, io, json, os, socket, sqlite3, sys
-import k3sprio.cli.text.history, k3sprio.control.client, k3sprio.control.text
+import k3sprio.render.history, k3sprio.control.client, k3sprio.render.status
 import k3sprio.history.exports, k3sprio.history.reader
 from k3sprio.cli.app import main
 

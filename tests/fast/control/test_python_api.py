@@ -40,5 +40,5 @@ def test_a_refused_file_is_named(tmp_path):
 def test_importing_the_package_loads_none_of_it():
     code = "import sys, k3sprio; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name for name in loaded if "k3sprio." in name} == {"k3sprio._moved"}
+    assert {name for name in loaded if "k3sprio." in name} == set()
     assert "pydantic" not in loaded

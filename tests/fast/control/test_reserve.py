@@ -8,7 +8,6 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Usage
 from k3sprio.model.workloads import Resources
-from k3sprio.render.status import status_lines
 
 
 @pytest.fixture
@@ -86,9 +85,3 @@ def test_bad_requests_get_advice_and_reserve_nothing(service, k3sprio, arguments
 def test_the_socket_takes_only_a_number_of_bytes(service, size):
     with pytest.raises(K3sprioError, match="not a number of bytes"):
         service.client.reserve(size)
-
-
-def test_the_status_of_an_earlier_service_is_still_shown(service):
-    status = service.client.status()
-    del status["room"], status["reservations"], status["pool"]["reserved"]
-    assert "ml/train" in str(status_lines(status))

@@ -35,8 +35,8 @@ class FakeBox:
 
 
 class Service:
-    def __init__(self, box, memo_file):
-        self.box, self.memo_file = box, memo_file
+    def __init__(self, box, checkpoint_file):
+        self.box, self.checkpoint_file = box, checkpoint_file
         self.crash, self.beats = None, []
 
     def start(self):
@@ -44,7 +44,7 @@ class Service:
             self.box,
             config(),
             [self.box],
-            memo_file=self.memo_file,
+            checkpoint_file=self.checkpoint_file,
             heartbeat=lambda: self.beats.append(self.box.now_s),
         )
         self.thread = threading.Thread(target=self._run)
@@ -76,7 +76,9 @@ class Service:
 @pytest.fixture
 def service(monkeypatch, tmp_path):
     box = FakeBox()
-    clock = SimpleNamespace(monotonic=lambda: box.now_s, time=lambda: MONDAY_NOON_AT + box.now_s)
+    clock = SimpleNamespace(
+        monotonic=lambda: box.now_s, time=lambda: MONDAY_NOON_AT + box.now_s, thread_time=lambda: 0
+    )
     monkeypatch.setattr(loop, "time", clock)
     service = Service(box, tmp_path / "memo.json")
     service.start()

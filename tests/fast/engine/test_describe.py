@@ -56,11 +56,11 @@ def test_each_pod_says_what_happens_to_it_why_and_for_how_long(status):
 
 
 def test_a_pod_with_probes_is_told_what_to_expect():
-    job = batch("job", liveness=Probe(8080))
+    job = batch("job", liveness=Probe())
     job = replace(job, containers=(replace(job.containers[0], has_readiness_probe=True),))
     notes = " ".join(status_of(Rig(job))["pods"][0]["notes"])
     assert "NotReady is expected" in notes
-    assert "woken for a moment" in notes
+    assert "throttled where others are paused" in notes
 
 
 def test_what_the_node_lacks_is_said_and_not_shown_as_zero():

@@ -52,7 +52,7 @@ class Life:
         return self.look()
 
 
-KEPT, RAISED = Probe(80), Probe(80, raised=True)
+KEPT, RAISED = Probe(), Probe(raised=True)
 
 
 @pytest.mark.parametrize(

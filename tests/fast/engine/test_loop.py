@@ -73,22 +73,22 @@ def test_a_hold_outlasts_the_empty_list_of_pods_after_a_restart(service):
 def test_a_hold_goes_with_its_pod(service):
     service.show(JOB)
     service.order("pause", "job")
-    assert "job" in service.memo_file.read_text()
+    assert "job" in service.checkpoint_file.read_text()
     service.show()
-    assert "job" not in service.memo_file.read_text()
+    assert "job" not in service.checkpoint_file.read_text()
 
 
 def test_a_steady_box_writes_no_memo(service):
     service.show(JOB, URGENT)
-    service.memo_file.unlink()
+    service.checkpoint_file.unlink()
     service.wait(3600)
-    assert not service.memo_file.exists()
+    assert not service.checkpoint_file.exists()
 
 
-@pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"holds": {"job": 3}}'])
+@pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"overrides": {"job": 3}}'])
 def test_a_damaged_memo_is_reported_and_the_service_runs(service, caplog, damage):
     service.stop()
-    service.memo_file.write_bytes(damage)
+    service.checkpoint_file.write_bytes(damage)
     service.start()
     assert service.show(JOB, URGENT)["job"] == "throttle"
     assert "pauses by hand are forgotten" in caplog.text

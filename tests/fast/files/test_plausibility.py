@@ -37,11 +37,8 @@ def test_a_warning_has_the_line_the_meaning_and_the_fix(warnings):
     ("place", "slip", "meant"),
     [
         ("batch.cpu-floor", "5", "5000m"),
-        ("batch.eased-cpu", "600", "2"),
+        ("batch.probe-cpu-floor", "600", "2"),
         ("priority.busy-cpu", "1.5m", "1.5"),
-        ("pool.cpu.floor", "50", "0.05"),
-        ("pool.memory.floor", "32", "33554432"),
-        ("pool.memory.floor", "32Gi", "1Gi"),
         ("swap.max-per-pod", "512k", "512Mi"),
         ("swap.max-per-pod", "8e3", "8e9"),
         ("swap.max-per-pod", "8Mi", "off"),
@@ -85,3 +82,16 @@ def test_the_defaults_are_plausible(warnings):
 def test_a_value_with_a_lost_character_is_questioned(warnings):
     (warning,) = warnings("# é\nrules: [{name: café, match: {owner: a}, role: batch}]", "cp1252")
     assert warning.startswith("2: rules[0].name: a character in it is not UTF-8")
+
+
+def test_a_retired_setting_loads_and_is_named_once(tmp_path, caplog):
+    path = tmp_path / "config.yaml"
+    path.write_text("batch: {easedCpu: 600m, turn: 1m}\npool:\n  memory: {floor: 32Mi}\n")
+    with caplog.at_level("INFO"):
+        (config, found), _ = check_config(path), check_config(path)
+    assert config.batch.turn_s == 60
+    assert [(each.line, each.place, each.fix) for each in found] == [
+        (1, "batch.easedCpu", "Remove it."),
+        (3, "pool.memory.floor", "Remove it."),
+    ]
+    assert caplog.messages == list(map(str, found))

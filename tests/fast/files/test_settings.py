@@ -79,10 +79,10 @@ batch:
   cpu-floor: 1m
   turn: 1m
   turn: 2m
-  eased-cpu: 1
-  eased_cpu: 2
+  probe-cpu-floor: 1
+  probe_cpu_floor: 2
 pool:
-  cpu:
+  memory:
     margin-percent: 150
     requests: {upper-percent: 90, lower-percent: 95}
 swap: off
@@ -106,9 +106,9 @@ def test_every_fault_comes_at_once_with_its_line_and_fix():
         "12: batch.min-hlod: unknown key. Did you mean 'min-hold'?",
         "13: batch.cpu-floor: 1m is too little. Write 10m or more.",
         "15: batch.turn: this key appears twice. Merge the two.",
-        "17: batch.eased_cpu: this key appears twice, in two spellings. Remove one.",
-        "20: pool.cpu.margin-percent: '150' is not valid here. Write 100 or less.",
-        "21: pool.cpu.requests: lower-percent (95) must be below upper-percent (90). "
+        "17: batch.probe_cpu_floor: this key appears twice, in two spellings. Remove one.",
+        "20: pool.memory.margin-percent: '150' is not valid here. Write 100 or less.",
+        "21: pool.memory.requests: lower-percent (95) must be below upper-percent (90). "
         "Lower it, or leave it out.",
         "22: swap: 'off' is not valid here. Write keys and values, indented below it.",
         "23: zram-ratio: unknown key. It belongs under swap.",

@@ -25,16 +25,15 @@ class Box:
         self.dirty, self.dropped, self.written = set(PAGES), set(), 0
         self.now_s = self.until_s = self.slept_s = 0
         self.rewrites, self.mapping = lambda: (), "rw-p 00000000 00:00 0"
-        self.most_bytes, self.budget = GIB, CopyBudget(GIB, 32 * MIB, 1000)
-        clock = SimpleNamespace(monotonic=lambda: self.now_s, thread_time=lambda: 0)
+        self.most_bytes, self.budget = GIB, CopyBudget(GIB, 32 * MIB)
+        clock = SimpleNamespace(monotonic=lambda: self.now_s, sleep=self.sleep)
         monkeypatch.setattr(copier, "time", clock)
         monkeypatch.setattr(copier, "syscalls", self)
         monkeypatch.setattr(copier, "Worker", lambda *_, **__: self)
-        monkeypatch.setattr(copier, "give_way_to_other_threads", lambda: None)
         self.restart()
 
     def restart(self):
-        self.copier = copier.Copier(str(self.proc))
+        self.copier = copier.Copier(self.cgroup, str(self.proc), lambda _, work: nullcontext(work))
 
     def run(self, duration_s):
         """Returns what was written, in copies of the process's memory."""
@@ -110,7 +109,7 @@ def test_a_restart_copies_only_what_has_changed(box):
 
 
 def test_memory_that_is_rewritten_now_and_then_costs_about_a_copy_a_day(box):
-    box.budget = CopyBudget(100 * GIB, 32 * MIB, 1000)
+    box.budget = CopyBudget(100 * GIB, 32 * MIB)
     box.most_bytes, box.rewrites = 100 * GIB, lambda: PAGES if box.now_s % 3600 == 0 else ()
     assert 1 < box.run(DAY_S / 4) <= 1.5
 
@@ -120,7 +119,7 @@ def test_it_stops_at_the_limit(box, limit):
     if limit == "its own":
         box.most_bytes = 64 * MIB
     else:
-        box.budget = CopyBudget(64 * MIB, 32 * MIB, 1000)
+        box.budget = CopyBudget(64 * MIB, 32 * MIB)
     assert 0.25 < box.run(3600) <= 0.4
 
 

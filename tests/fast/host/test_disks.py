@@ -8,7 +8,7 @@ from k3sprio.host.disks import has_flash_card
 from k3sprio.host.meters import Rates, measure_disks
 from k3sprio.model.quantities import MIB
 from k3sprio.model.snapshots import DiskTraffic
-from k3sprio.node.observer import Observer
+from k3sprio.service.observer import Observer
 from tests.fast.builders import batch
 from tests.fast.host.trees import PROC, fill, make, place
 

@@ -16,24 +16,25 @@ from k3sprio.host.features import Features
 from k3sprio.host.memory.grants import Grants
 from k3sprio.model.plans import State
 from k3sprio.model.workloads import Probe
-from k3sprio.node.enforcer import Enforcer
 from k3sprio.policy.planner import plan
-from tests.fast.builders import QUEUED, WAITING, batch, config, pod, priority, snapshot
+from k3sprio.service.enforcer import Enforcer
+from tests.fast.builders import QUEUED, WAITING, batch, config, pod, priority, snapshot, using
 from tests.fast.host.trees import contents, make, place
 
-ALL_FEATURES = Features(True, True, True, True, True)
+ALL_FEATURES = Features(True, True, True, True)
 PAUSED = batch("paused", annotations={"on-priority": "pause"})
 THROTTLED = batch("throttled", annotations={"on-priority": "throttle"})
+STALLED = {"urgent": using(4, cpu_stall_percent=50)}
 URGENT = priority("urgent", memory="1Gi")
 
 
 @pytest.fixture
 def box(root, tmp_path):
     box = SimpleNamespace(intent=tmp_path / "intent.json", systemd=Mock(), entries=[])
-    box.enforcer = Enforcer(root, ALL_FEATURES, box.systemd, box.intent, box.entries.extend, Mock())
+    box.enforcer = Enforcer(root, ALL_FEATURES, box.systemd, box.intent, box.entries.extend)
 
     def enforce(*workloads):
-        box.enforcer.enforce(plan(snapshot(*workloads), State(), config()), config())
+        box.enforcer.enforce(plan(snapshot(*workloads, usage=STALLED), State(), config()), config())
 
     box.enforce = enforce
     return box
@@ -53,7 +54,7 @@ def test_every_file_is_put_back(box, root, how):
     before = contents(root)
     box.enforce(PAUSED, THROTTLED, URGENT)
     changed = {path.name for path, text in contents(root).items() if text != before[path]}
-    assert changed == {"cgroup.freeze", "cpu.max", "cpu.weight", "memory.low"}
+    assert changed == {"cgroup.freeze", "cpu.max", "cpu.weight", "memory.high", "memory.low"}
 
     if how == "priority ends":
         box.enforce(PAUSED, THROTTLED)
@@ -83,8 +84,8 @@ def test_between_a_throttle_and_a_pause_a_pod_never_runs_free(box, root, monkeyp
     box.enforce(job, URGENT)
     write, restrained = CgroupFile.write, []
 
-    def spy(knob, value):
-        write(knob, value)
+    def spy(file, value):
+        write(file, value)
         capped = not cgroup.read("cpu.max").startswith("max")
         restrained.append(capped or container.read("cgroup.freeze") == "1")
 
@@ -177,7 +178,7 @@ def test_a_freeze_on_a_pod_that_is_not_batch_is_left_alone(box, root, other):
 @pytest.mark.parametrize("raised", [True, False])
 @pytest.mark.parametrize("mode", ["pause", "throttle"])
 def test_no_cpu_weight_is_ever_raised(box, root, mode, raised):
-    probed = batch("probed", liveness=Probe(80, raised=raised), annotations={"on-priority": mode})
+    probed = batch("probed", liveness=Probe(raised=raised), annotations={"on-priority": mode})
     cgroup, _ = place(probed, root)
     cgroup.write("cpu.weight", "2")
     for others in ((), (URGENT,)):
@@ -185,15 +186,6 @@ def test_no_cpu_weight_is_ever_raised(box, root, mode, raised):
         assert cgroup.read_int("cpu.weight") <= 2
         assert cgroup.parent.read("cpu.weight") == "39"
     assert "CPUWeight" not in [call.args[1] for call in box.systemd.persist.call_args_list]
-
-
-def test_a_pod_whose_thresholds_are_raised_stays_frozen(box, root, monkeypatch):
-    monkeypatch.setattr("k3sprio.node.enforcer.Waker", waker := Mock())
-    for name, raised in (("raised", True), ("kept", False)):
-        probe = Probe(80, raised=raised)
-        place(job := batch(name, liveness=probe, annotations={"on-priority": "pause"}), root)
-        box.enforce(job, URGENT)
-    assert [call.args[0] for call in waker.call_args_list] == ["default/kept"]
 
 
 @pytest.mark.parametrize("how", ["it stops being batch", "the service stops", "it is killed"])
@@ -269,3 +261,15 @@ def test_release_leaves_a_new_cgroup_at_an_old_path_alone(root, tmp_path):
     make(cgroup).write("cpu.weight", "500")
     release_restraints(intent, root)
     assert cgroup.read("cpu.weight") == "500"
+
+
+def test_a_unit_whose_cgroup_is_made_anew_between_two_reconciles_is_still_released(root, tmp_path):
+    cgroup, intent = make(root / "backup.service"), tmp_path / "intent.json"
+    writer, frozen = CgroupWriter(intent), {CgroupFile(cgroup, "cgroup.freeze"): "1"}
+    writer.apply(frozen)
+    shutil.move(cgroup.path, tmp_path / "old")
+    make(cgroup)
+    writer.apply(frozen)
+    assert cgroup.read("cgroup.freeze") == "1"
+    release_restraints(intent, root)
+    assert cgroup.read("cgroup.freeze") == "0"

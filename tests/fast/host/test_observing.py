@@ -15,8 +15,8 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import MIB
 from k3sprio.model.workloads import Role
-from k3sprio.node.observer import Observer
 from k3sprio.policy.planner import plan
+from k3sprio.service.observer import Observer
 from tests.fast.builders import batch, config, pod, priority, snapshot
 from tests.fast.host.trees import PROC, fill, make, place
 
@@ -77,7 +77,7 @@ def test_the_kernel_corrects_a_stale_api(root, proc):
     place(running, root)
     fill(place(exited, root)[1].path, {"cgroup.events": "populated 0"})
     observer = Observer(root, proc)
-    observer.follow(plan(snapshot(exited, running, rebooted), State(), config()), config())
+    observer.follow(plan(snapshot(exited, running, rebooted), State(), config()))
     seen = observer.observe([exited, running, rebooted])
     assert [each.name for each in seen.workloads if each.working] == ["running"]
 
@@ -131,7 +131,7 @@ def test_a_second_instance_is_refused(tmp_path):
 def test_the_cpu_of_a_pod_that_has_just_gone_is_not_put_down_to_the_system(root, proc, monkeypatch):
     place(staying := batch("staying"), root)
     observer = Observer(root, proc)
-    monkeypatch.setattr("k3sprio.node.observer.time", Mock(monotonic=iter([10, 11]).__next__))
+    monkeypatch.setattr("k3sprio.service.observer.time", Mock(monotonic=iter([10, 11]).__next__))
     observer.observe([staying])
     fill(f"{root.path}/kubepods.slice", {"cpu.stat": "usage_usec 1800000"})
     assert observer.observe([staying]).node.used.cpu_millis == 200
@@ -153,9 +153,9 @@ def test_normal_pods_are_measured_again_only_when_something_has_moved(
     workloads = pod("web"), pod("swaps", annotations={"swap": "1Gi"}), batch("job")
     cgroups = [place(each, root)[0] for each in workloads]
     observer, clock = Observer(root, proc), iter([10, 10 + after_s])
-    monkeypatch.setattr("k3sprio.node.observer.time", Mock(monotonic=clock.__next__))
+    monkeypatch.setattr("k3sprio.service.observer.time", Mock(monotonic=clock.__next__))
     observer.observe(workloads)
-    observer.follow(plan(snapshot(*workloads), State(), config()), config())
+    observer.follow(plan(snapshot(*workloads), State(), config()))
 
     for cgroup in cgroups:
         fill(cgroup.path, {"memory.current": MIB})

@@ -1,11 +1,13 @@
-"""A run of plans over pods whose use the test sets by hand."""
+"""A run of plans over pods that use what they request, unless the test says otherwise."""
 
 from dataclasses import replace
 
 from k3sprio.engine.commands import Command
 from k3sprio.engine.reserving import reserve
+from k3sprio.model.names import ROLE_LABEL
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import parse_bytes
+from k3sprio.model.snapshots import Usage
 from k3sprio.model.workloads import Phase
 from k3sprio.policy.planner import plan
 from tests.fast.builders import config, in_phase, node, snapshot
@@ -44,8 +46,8 @@ class Rig:
         return self._look()
 
     def reserve(self, size, for_s=None):
-        order = Command("reserve", "root", for_s=for_s, size_bytes=parse_bytes(size))
-        reserved, _ = reserve(order, self._state.reservations, self.plan, self.now_s)
+        command = Command("reserve", "root", for_s=for_s, size_bytes=parse_bytes(size))
+        reserved, _ = reserve(command, self._state.reservations, self.plan, self.now_s)
         self._state = replace(self._state, reservations=reserved)
         return self._look()
 
@@ -63,9 +65,19 @@ class Rig:
             self.wait(step_s)
         return self.now_s - began_s
 
+    def _as_requested(self, workload):
+        """Priority work is busy. What does not fit is in swap, and comes back at once."""
+        last, asked = self._state.batch.get(workload.uid), workload.ledger
+        if last and last.displaced:
+            return Usage(swap_bytes=asked.memory_bytes)
+        is_priority = workload.labels.get(ROLE_LABEL) == "priority"
+        return Usage(max(asked.cpu_millis, 100 * is_priority), asked.memory_bytes)
+
     def _look(self):
+        working = (each for each in self.workloads.values() if each.working)
+        usage = {each.uid: self._as_requested(each) for each in working} | self.usage
         self.snapshot = snapshot(
-            *self.workloads.values(), now_s=self.now_s, on=self.node, usage=self.usage, **self.seen
+            *self.workloads.values(), now_s=self.now_s, on=self.node, usage=usage, **self.seen
         )
         self.plan = plan(self.snapshot, self._state, self.config)
         self._state = self.plan.state

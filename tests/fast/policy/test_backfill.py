@@ -29,35 +29,12 @@ def test_a_job_that_fits_overtakes(make):
     assert rig["too-large"].action == "queue"
 
 
-@pytest.mark.parametrize("make", [behind_a_large_one, beside_a_paused_one])
-def test_work_that_never_ends_does_not(make):
-    assert make().add(queued("small", "50Mi", 2, endless=True))["small"].action == "queue"
-
-
-@pytest.mark.parametrize(
-    ("make", "blocker"), [(behind_a_large_one, "inside"), (beside_a_paused_one, "urgent")]
-)
-def test_nobody_overtakes_once_only_overtakers_are_in_the_way(make, blocker):
-    rig = make().add(queued("small", "2Gi", 2)).start("small").wait(10).remove(blocker)
-    assert rig.add(queued("later", "50Mi", 3)).wait(10)["later"].action == "queue"
-    assert rig.remove("small").verdict("large") == "none room"
-
-
 @pytest.mark.parametrize(
     ("make", "blocker"), [(behind_a_large_one, "inside"), (beside_a_paused_one, "urgent")]
 )
 def test_a_long_job_that_overtook_delays_the_first_for_a_bounded_time(make, blocker):
     rig = make().add(queued("small", "2Gi", 2)).start("small").remove(blocker)
     assert rig.seconds_until("large", "none") <= MAX_PAUSE_S
-
-
-def test_two_that_were_overtaken_are_admitted_one_plan_apart():
-    waiting = queued("first", "3Gi", 1), queued("second", "3Gi", 2)
-    rig = Rig(batch("inside", memory="5Gi"), *waiting).wait()
-    rig.add(queued("small", "2Gi", 3)).start("small")
-    rig.add(batch("small", memory="6Gi", created_at=3)).remove("inside").wait(MAX_PAUSE_S)
-    assert (rig.verdict("first"), rig["second"].action) == ("none waited-long", "queue")
-    assert rig.start("first")["second"].action == "none"
 
 
 def test_a_stream_of_small_jobs_does_not_keep_a_paused_one_from_its_turn_in_memory():
@@ -72,7 +49,18 @@ def test_a_stream_of_small_jobs_does_not_keep_a_paused_one_from_its_turn_in_memo
     assert admitted >= MAX_PAUSE_S / 10 - 1
 
 
-def test_an_overtaker_leaves_the_first_its_swap():
-    rig = Rig(batch("inside", memory="2Gi"), queued("large", "7Gi", 1), on=node(swap="8Gi"))
-    rig.add(queued("a", "800Mi", 2), queued("b", "800Mi", 3))
-    assert rig.having("queue") == {"large", "b"}
+def test_a_stream_of_small_jobs_keeps_a_large_one_out_for_no_longer_than_its_max_pause():
+    rig = behind_a_large_one()
+    blocker = "inside"
+    while rig["large"].action == "queue":
+        name = f"small-{rig.now_s}"
+        rig.add(queued(name, "2Gi", 2 + rig.now_s)).start(name).remove(blocker).wait(20)
+        blocker = name
+    assert (rig.verdict("large"), rig.now_s) == ("none waited-long", 1 + MAX_PAUSE_S)
+
+
+def test_where_overtakers_take_the_swap_that_an_overdue_pod_needs_no_more_may_pass():
+    rig = behind_a_large_one(on=node(swap="8Gi"))
+    rig.add(queued("small", "2Gi", 2)).start("small").remove("inside").wait(MAX_PAUSE_S)
+    assert rig.add(queued("later", "50Mi", 3)).verdict("later") == "queue behind-others"
+    assert rig.remove("small").verdict("large") == "none room"

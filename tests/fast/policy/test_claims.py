@@ -59,7 +59,7 @@ def test_a_busy_pod_claims_from_its_threshold_until_its_idle_delay_is_over():
 
     rig.usage["server"] = using("200m", "1Gi")
     assert rig.wait().verdict("job") == "throttle priority-running"
-    assert rig.plan.pool.others == amounts(2, "4Gi")
+    assert rig.plan.pool.others == amounts("200m", 11 * 2**30 // 10)
 
     rig.usage["server"] = using(0, "1Gi")
     assert rig.seconds_until("job", "none") == 21
@@ -107,6 +107,6 @@ def test_units_are_priority_or_batch_work_by_rule():
 def test_an_operators_word_outranks_the_rest():
     holds = {EVERYTHING: Override(False, "root"), "paused": Override(True, "root")}
     pods = batch("paused"), batch("freed", memory="4Gi"), priority("urgent", memory="7Gi")
-    rig = Rig(*pods, holds=holds, node_problem="Hot")
+    rig = Rig(*pods, overrides=holds, node_problem="Hot")
     assert rig.verdict("paused") == "pause paused-by-hand"
     assert rig.verdict("freed") == "none resumed-by-hand"

@@ -12,17 +12,22 @@ def holding(name, count=1):
     return {"exclusive": frozenset({name}), "counts": {name: count} if name == GPU else {}}
 
 
-def test_the_queue_leaves_a_tenth_of_the_pod_slots_free():
+def test_the_queue_leaves_a_tenth_of_the_pod_slots_free_for_priority_work():
     queued = (batch(f"job-{number:02}", **QUEUED) for number in range(30))
-    rig = Rig(pod("dns"), *queued, on=node(allocatable_counts={"pods": 20}))
+    rig = Rig(priority("camera"), *queued, on=node(allocatable_counts={"pods": 20}))
     for _ in range(2):
         assert len(rig.wait().having("queue")) == 30 - (20 - 2 - 1)
-    assert "2 of the node's 20 pod slots" in rig["job-17"].why.detail
+    assert "pod slots are taken, but for 2 kept for priority work" in rig["job-17"].why.detail
 
 
 def test_one_batch_pod_runs_even_where_others_have_taken_the_margin():
-    others = (pod(f"web-{number}") for number in range(9))
-    rig = Rig(*others, batch("job", **QUEUED), on=node(allocatable_counts={"pods": 10}))
+    others = (pod(f"web-{number}") for number in range(8))
+    rig = Rig(
+        *others,
+        priority("camera"),
+        batch("job", **QUEUED),
+        on=node(allocatable_counts={"pods": 10}),
+    )
     assert rig.verdict("job") == "none room"
 
 

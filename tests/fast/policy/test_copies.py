@@ -105,11 +105,6 @@ def test_copies_stop_at_half_the_write_budget_or_else_at_four_times_the_ram(
     assert may_copy_bytes(rig.wait(86400)) > 3 * GIB
 
 
-@pytest.mark.parametrize(("used_cpus", "cpu_millis"), [(1, 3000), (4, 80)])
-def test_copying_takes_the_spare_cpu_or_a_fiftieth_of_the_node(used_cpus, cpu_millis):
-    assert rig_of(usage=using(used_cpus, "4Gi")).plan.copy_budget.cpu_millis == cpu_millis
-
-
 def test_what_is_copied_counts_as_room_at_once():
     on = node(swap=Swap(16 * GIB, reclaim_bytes_per_s=64 * MIB))
     rig = rig_of(on=on, usage=using(1, "4Gi", copied_bytes=3 * GIB))

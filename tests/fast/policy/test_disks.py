@@ -50,7 +50,7 @@ def test_the_cap_does_not_follow_the_traffic_down_and_goes_once_priority_leaves_
         lambda: sharing(urgent=DiskTraffic(4096, 1)),
         lambda: sharing(priority("next", **WAITING)),
         lambda: sharing(on=node(swap=Swap(16 * GIB, out_bytes_per_s=MIB))),
-        lambda: sharing(job=batch("job", liveness=Probe(80))),
+        lambda: sharing(job=batch("job", liveness=Probe())),
         lambda: sharing(job=batch("job", deleting=True)),
         lambda: sharing(settings="batch: {disk-bytes-per-second: 20Mi}"),
         lambda: sharing().remove("urgent"),

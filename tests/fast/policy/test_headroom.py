@@ -31,7 +31,7 @@ def test_priority_work_is_slowed_just_short_of_what_batch_work_cannot_leave(rig,
 
 
 def test_it_has_its_whole_request_where_batch_work_can_make_way():
-    pods = batch("job", memory="5Gi"), priority("urgent", memory="8Gi")
+    pods = batch("job", memory="5Gi"), priority("urgent", memory="8Gi", **WAITING)
     assert Rig(*pods, usage={"job": using(1, "5Gi")})["urgent"].growth_limit_bytes == 8 * GIB
 
 
@@ -43,12 +43,13 @@ def test_it_has_no_limit_with_no_batch_work_to_save():
 def test_the_limit_is_ready_before_the_pod_starts():
     rig = Rig(batch("job"), priority("urgent", **WAITING), usage={"job": LOCKED})
     assert rig["urgent"].growth_limit_bytes < 3 * GIB
-    assert rig.plan.look_again_s < 0.5
+    assert rig.plan.requeue_after_s < 0.5
 
 
 def test_at_its_limit_it_is_told_so_and_the_batch_work_in_its_way_runs_to_its_end():
     rig = beside(using(1, "4Gi", unswappable_bytes=4 * GIB))
-    assert (rig.verdict("job"), rig["urgent"].warnings) == ("pause memory-pool", ())
+    rig.usage["urgent"] = using(1, "2Gi", growth_bytes_per_s=GIB)
+    assert (rig.wait().verdict("job"), rig["urgent"].warnings) == ("pause memory-pool", ())
     rig.usage["urgent"] = using(1, "3700Mi", memory_stall_percent=90)
     assert rig.wait().verdict("job") == "throttle memory-pool"
     assert rig["job"].memory_cap_bytes == 4 * GIB
@@ -64,8 +65,8 @@ def test_locked_memory_stays_so_another_pod_goes_in_its_place():
 
 
 def test_nothing_is_pushed_that_cannot_go():
-    rig = beside(using(1, "5Gi", unswappable_bytes=5 * GIB - 100 * MIB), "2400Mi")
-    assert rig["job"].swap_out_bytes == 100 * MIB
+    rig = beside(using(1, "5Gi", unswappable_bytes=5 * GIB - 100 * MIB), "2800Mi")
+    assert rig["job"].swap_out_bytes == pytest.approx(100 * MIB, abs=8 * MIB)
 
 
 def test_pages_in_zswap_are_charged_once():
@@ -92,8 +93,14 @@ def test_the_queue_sums_swap_by_use_as_well_as_by_request(asked):
 
 def test_a_forged_ledger_counts_only_on_a_batch_pod_and_within_the_node():
     forged = {"requests": amounts(0, "16Mi"), "ledger": amounts(999, "1Pi")}
-    rig = Rig(batch("a"), batch("b"), pod("normal", **forged), priority("idle", **forged))
+    rig = Rig(
+        batch("a"),
+        batch("b"),
+        pod("normal", **forged),
+        priority("idle", **forged),
+        usage=dict.fromkeys(("normal", "idle"), using(0, "16Mi")),
+    )
     assert rig.having("pause") == set()
     assert rig["normal"].charge == rig["idle"].charge == amounts(0, "16Mi")
     assert rig["idle"].memory_low_bytes == 16 * MIB
-    assert Rig(batch("job", **forged))["job"].charge == node().allocatable
+    assert Rig(batch("job", **forged), usage={"job": using()})["job"].charge == node().allocatable

@@ -10,7 +10,7 @@ from k3sprio.model.workloads import Probe, ProbeType
 from tests.fast.builders import QUEUED, WAITING, batch, node, pod, priority, using
 from tests.fast.policy.rig import Rig
 
-RAISED, KEPT = Probe(8080, raised=True), Probe(8080)
+RAISED, KEPT = Probe(raised=True), Probe()
 PAUSE = {"on-priority": "pause"}
 
 
@@ -119,13 +119,15 @@ def test_a_pod_has_time_to_get_its_memory_back():
     kubelet = watched(priority("urgent", memory="7Gi"), memory="5Gi", usage=using(0, "1Gi", "4Gi"))
     assert kubelet.rig.verdict("job") == "pause memory-pool"
     kubelet.rig.remove("urgent")
-    assert kubelet.probe("x" * 20) == 0
-    assert kubelet.probe("x" * 5) >= 3
+    for left_mib in range(4000, 0, -200):
+        kubelet.rig.usage["job"] = using(0, "1Gi", f"{left_mib}Mi")
+        assert kubelet.probe("x") == 0
+    assert kubelet.probe("x" * 6) >= 3
 
 
 def test_a_paused_server_stops_the_clock_of_its_neighbours():
     holds = {"db": Override(True, "root")}
-    rig = Rig(batch("job", liveness=RAISED), batch("db", behind_service=True), holds=holds)
+    rig = Rig(batch("job", liveness=RAISED), batch("db", behind_service=True), overrides=holds)
     assert Kubelet(rig).probe("xxxx") == 0
 
 
@@ -176,50 +178,49 @@ def test_nothing_is_sampled_for_pods_that_are_the_kubelets_business():
     assert Rig(batch("job", liveness=RAISED)).plan.sample_probes_s == 5
 
 
-def test_a_raised_probe_earns_no_floor_and_no_easing():
-    job = batch("job", liveness=RAISED)
-    usage = {"urgent": using(4)}
-    rig = Rig(job, priority("urgent", cpu=4), usage=usage, failed_probes=frozenset({"job"}))
-    assert rig.verdict("job") == "throttle priority-running"
-    assert rig["job"].cpu_cap_millis == rig.config.batch.cpu_floor_millis
-
-
-def test_a_kept_probe_is_eased_by_the_counters_alone_and_never_stopped_by_us():
-    kubelet = watched(priority("urgent"), liveness=KEPT, annotations=PAUSE)
+def test_a_kept_probe_is_never_acted_on_by_us():
+    kubelet = watched(liveness=KEPT)
     assert (kubelet.probe("xxx"), kubelet.hung) == (3, False)
-    assert kubelet.rig.verdict("job") == "throttle probe-failed"
-
-
-def test_a_pod_that_cannot_be_woken_settles_until_it_is_let_go():
-    rig, changes = Rig(batch("job", liveness=KEPT, annotations=PAUSE), priority("urgent")), 0
-    for _ in range(3600):
-        before = rig["job"].action
-        rig.seen["failed_probes"] = frozenset({"job"} if before == "pause" else ())
-        changes += rig.wait()["job"].action != before
-    assert (changes, rig.verdict("job")) == (3, "throttle probe-failed")
-    assert rig.remove("urgent").add(priority("next")).verdict("job") == "pause priority-running"
-
-
-def test_a_pod_whose_probe_goes_through_another_host_is_never_frozen():
-    job = batch("job", liveness=Probe(None, indirect=True), annotations=PAUSE)
-    assert Rig(job, priority("urgent")).verdict("job") == "throttle probe-failed"
 
 
 @pytest.mark.parametrize(
-    ("job", "urgent", "seen", "verdict"),
+    ("urgent", "seen", "verdict", "cap_millis"),
     [
-        (batch("job", liveness=KEPT), {}, {"job"}, "throttle probe-failed"),
-        (starting(KEPT), {}, (), "throttle warming-up"),
-        (batch("job", deleting=True), {}, (), "none terminating"),
-        (batch("job"), {"annotations": {"active-when": "busy"}}, (), "none alone"),
+        (WAITING, {}, "throttle priority-starting", None),
+        ({"memory": "7Gi"}, {}, "throttle memory-pool", None),
+        ({}, {"overrides": {"job": Override(True, "root")}}, "throttle paused-by-hand", 250),
+        ({}, {"node_problem": "Hot"}, "throttle node-problem", 250),
     ],
 )
-def test_nothing_is_un_paused_into_memory_that_is_not_there(job, urgent, seen, verdict):
+def test_a_pod_that_keeps_its_probes_is_never_frozen(urgent, seen, verdict, cap_millis):
+    rig = Rig(
+        batch("job", cpu=4, memory="2Gi", liveness=KEPT), priority("urgent", **urgent), **seen
+    )
+    assert (rig.verdict("job"), rig["job"].cpu_cap_millis) == (verdict, cap_millis)
+
+
+@pytest.mark.parametrize(("urgent_uses", "is_swapped"), [("3Gi", False), ("3900Mi", True)])
+def test_and_is_swapped_out_only_once_ram_has_run_out(urgent_uses, is_swapped):
+    usage = {"job": using(1, "4Gi"), "urgent": using(1, urgent_uses, growth_bytes_per_s=GIB)}
+    rig = Rig(batch("job", liveness=KEPT), priority("urgent", memory="7Gi"), usage=usage)
+    assert bool(rig["job"].swap_out_bytes) is is_swapped
+
+
+@pytest.mark.parametrize(
+    ("job", "urgent", "verdict"),
+    [
+        (batch("job", liveness=KEPT), {}, "throttle memory-pool"),
+        (starting(KEPT), {}, "throttle warming-up"),
+        (batch("job", deleting=True), {}, "none terminating"),
+        (batch("job"), {"annotations": {"active-when": "busy"}}, "none alone"),
+    ],
+)
+def test_nothing_is_un_paused_into_memory_that_is_not_there(job, urgent, verdict):
     usage = {"job": using(0, "100Mi", "4Gi"), "urgent": using(0, "7Gi")}
     pods = job, priority("urgent", memory="7Gi", **urgent)
-    rig = Rig(*pods, usage=usage, failed_probes=frozenset(seen))
+    rig = Rig(*pods, usage=usage)
     assert rig.verdict("job") == verdict
-    assert rig["job"].memory_cap_bytes <= 100 * MIB + rig.snapshot.box.node.available_bytes
+    assert rig["job"].memory_cap_bytes <= 100 * MIB + rig.snapshot.observed.node.available_bytes
 
 
 def test_a_pod_that_keeps_its_probes_is_the_last_to_lose_its_memory():

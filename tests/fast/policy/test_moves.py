@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from k3sprio.model.quantities import GIB, MIB
+from k3sprio.model.quantities import GIB
 from k3sprio.model.snapshots import Pressure, Swap
 from tests.fast.builders import QUEUED, WAITING, batch, node, priority, using
 from tests.fast.policy.rig import Rig
@@ -20,35 +20,21 @@ def warnings(rig, uid):
 def test_a_start_pauses_only_batch_work_that_would_slow_it(cpus, io_percent, action):
     on = node(pressure=Pressure(io_percent=io_percent))
     rig = Rig(batch("job"), on=on, usage={"job": using(cpus, "1Gi")})
-    assert rig.add(priority("urgent", **WAITING)).verdict("job") == f"{action} priority-starting"
-    assert rig["job"].cpu_cap_millis in (None, 3960)
+    assert rig.add(priority("urgent", **WAITING))["job"].action == action
     rig.usage["job"], rig.node = using(0, "1Gi"), node()
     assert rig.wait()["job"].action == action
 
 
-@pytest.mark.parametrize(("period_s", "pauses"), [(4, 2), (60, 10)])
-def test_a_stream_of_starts_is_not_paused_for(period_s, pauses):
-    rig, actions = Rig(batch("job"), usage={"job": using(4, "1Gi")}), []
-    for name in "0123456789":
-        actions.append(rig.add(priority(name, **WAITING))["job"].action)
-        rig.wait(3).remove(name).wait(period_s - 3)
-    assert actions == ["pause"] * pauses + ["throttle"] * (10 - pauses)
-
-
-def after_gaps(gap_s, gaps):
-    """4Gi takes 80 s to come back."""
-    on = node(swap=Swap(16 * GIB, reclaim_bytes_per_s=50 * MIB))
-    rig = Rig(batch("job", memory="5Gi"), on=on, usage={"job": using(0, "1Gi", "4Gi")})
-    for number in range(gaps + 1):
-        rig.wait(gap_s).add(priority(str(number), memory="6Gi")).wait(130).remove(str(number))
-    return rig
-
-
-@pytest.mark.parametrize(("gap_s", "gaps", "waits_s"), [(20, 2, 30), (20, 1, 0), (45, 2, 0)])
-def test_memory_is_not_brought_back_for_gaps_that_are_too_short(gap_s, gaps, waits_s):
-    rig = after_gaps(gap_s, gaps)
-    assert (rig.verdict("job") == "pause short-gaps") == bool(waits_s)
-    assert rig.seconds_until("job", "none") == waits_s
+@pytest.mark.parametrize(("period_s", "share"), [(4, 0.1), (20, 0.1), (60, 3 / 60)])
+def test_pauses_for_starts_take_no_more_than_a_tenth_of_the_time(period_s, share):
+    rig, paused_s = Rig(batch("job"), usage={"job": using(4, "1Gi")}), 0
+    for number in range(6000 // period_s):
+        rig.add(priority(str(number), **WAITING))
+        for _ in range(3):
+            paused_s += rig["job"].action == "pause"
+            rig.wait()
+        rig.remove(str(number)).wait(period_s - 3)
+    assert paused_s / 6000 == pytest.approx(share, abs=0.006)
 
 
 def having_written(size_gib, after_s, **fields):

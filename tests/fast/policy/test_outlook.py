@@ -28,8 +28,12 @@ def test_a_paused_pod_runs_when_it_was_said_to():
 @pytest.mark.parametrize(
     ("job", "more", "text"),
     [
-        ({}, {"holds": {"job": Override(True, "root")}}, "someone to resume it"),
-        ({}, {"holds": {"job": Override(True, "root", 90)}}, "resume it, or else runs in 1m30s"),
+        ({}, {"overrides": {"job": Override(True, "root")}}, "someone to resume it"),
+        (
+            {},
+            {"overrides": {"job": Override(True, "root", 90)}},
+            "resume it, or else runs in 1m30s",
+        ),
         ({}, {"node_problem": "Overheating"}, "the node condition to clear"),
         ({"memory": "9Gi", **QUEUED}, {}, "a lower request"),
     ],
@@ -62,4 +66,4 @@ def test_the_figures_in_a_reason_are_the_present_ones_of_the_status():
     status = "\n".join(status_lines(describe(rig.wait().snapshot, rig.plan)))
     assert "running batch work needs 1.0Gi, admitted 5.0Gi, and its pool is 1.7Gi" in status
     assert rig["large"].why.detail.endswith("running batch work's 1.0Gi, but the pool has 1.7Gi")
-    assert rig["next"].why.detail.endswith("admitted batch work's 5.0Gi, but the pool has 1.7Gi")
+    assert rig["next"].why.detail == "it requests 3.0Gi, and other work leaves 666Mi"

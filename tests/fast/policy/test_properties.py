@@ -44,7 +44,7 @@ def restrained_non_batch(wanted):
 
 def overpromised_bytes(seen, wanted):
     """The scheduler may hand out all the RAM again, so swap must back all that was given up."""
-    node = seen.box.node
+    node = seen.observed.node
     inside = [
         each.workload
         for each in wanted.decisions.values()
@@ -59,7 +59,9 @@ def overpromised_bytes(seen, wanted):
 def is_repeatable(seen, state, wanted, config):
     """Planning again, with the pods listed backwards, decides the same and alters nothing."""
     before = deepcopy(state)
-    backwards = replace(seen, box=replace(seen.box, workloads=seen.box.workloads[::-1]))
+    backwards = replace(
+        seen, observed=replace(seen.observed, workloads=seen.observed.workloads[::-1])
+    )
     again = plan(backwards, state, config)
     return plan(seen, state, config) == wanted == again and state == before
 

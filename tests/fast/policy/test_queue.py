@@ -21,15 +21,13 @@ def replica(name, template, memory="5Gi", **fields):
 
 def test_the_order_is_by_priority_then_age():
     rig = Rig(
-        batch("inside", memory="7Gi"),
+        batch("inside", memory="7680Mi"),
         queued("a-young", "1Gi", 20),
         queued("b-old", "1Gi", 10),
         queued("c-important", "1Gi", 30, priority=5),
     )
     assert [rig[uid].queue_position for uid in ("c-important", "b-old", "a-young")] == [1, 2, 3]
-    assert rig["c-important"].why.detail == (
-        "it needs 1.0Gi of memory on top of admitted batch work's 7.0Gi, but the pool has 7.6Gi"
-    )
+    assert rig["c-important"].why.detail == "it requests 1.0Gi, and other work leaves 512Mi"
 
 
 @pytest.mark.parametrize("asks", [{"cpu": "1500m"}, {"memory": "3Gi"}])
@@ -44,11 +42,11 @@ def test_a_pod_that_was_let_in_keeps_its_room_while_its_gate_is_lifted():
 
 
 def test_a_pod_larger_than_the_pool_runs_alone():
-    rig = Rig(batch("inside"), queued("large", "8Gi", 1))
-    assert rig.verdict("large") == "queue no-room"
-    assert rig.remove("inside").verdict("large") == "none alone"
+    rig = Rig(queued("large", "8Gi"))
+    assert rig.verdict("large") == "none room"
     rig.add(queued("next", "1Mi", 2))
     assert rig.start("large").wait(3600).verdict("next") == "queue no-room"
+    assert rig.verdict("large") == "none alone"
 
 
 @pytest.mark.parametrize(
@@ -84,24 +82,14 @@ def test_nothing_is_let_in_at_the_soft_swap_limit():
     assert rig.wait().verdict("new") == "none room"
 
 
-def test_nothing_is_let_in_while_priority_work_starts_however_overdue():
-    rig = Rig(priority("large", memory="7Gi"), queued("job", "2Gi")).wait(MAX_PAUSE_S - 1)
-    assert (
-        rig.add(priority("urgent", **WAITING)).wait(5).verdict("job") == "queue priority-starting"
-    )
-    assert rig.start("urgent").verdict("job") == "none waited-long"
-
-
-def test_priority_pods_that_start_without_end_do_not_shut_the_queue_for_ever():
-    rig = Rig(priority("0", **WAITING), queued("job", "1Gi"))
-    for number in range(1, 21):
-        assert rig.verdict("job") == "queue priority-starting"
-        rig.wait(30).add(priority(str(number), **WAITING))
-    assert rig.verdict("job") == "none room"
+def test_nothing_is_let_in_while_batch_work_is_paused_for_a_start():
+    rig = Rig(batch("busy", cpu=3), priority("urgent", **WAITING), queued("job", "2Gi"))
+    assert rig.verdict("job") == "queue priority-starting"
+    assert rig.start("urgent").verdict("job") == "none room"
 
 
 @pytest.mark.parametrize(
-    ("inside", "holds", "waits_s"),
+    ("inside", "overrides", "waits_s"),
     [
         (priority("inside", memory="6Gi"), {}, MAX_PAUSE_S),
         (batch("inside", memory="6Gi", endless=True), {}, MAX_PAUSE_S),
@@ -111,8 +99,8 @@ def test_priority_pods_that_start_without_end_do_not_shut_the_queue_for_ever():
     ],
     ids=["priority", "a service", "never starts", "paused by hand", "a job that goes on and on"],
 )
-def test_pods_come_in_one_at_a_time_beside_work_that_may_never_end(inside, holds, waits_s):
-    rig = Rig(inside, queued("first", "3Gi", 1), queued("second", "5Gi", 2), holds=holds)
+def test_pods_come_in_one_at_a_time_beside_work_that_may_never_end(inside, overrides, waits_s):
+    rig = Rig(inside, queued("first", "3Gi", 1), queued("second", "6Gi", 2), overrides=overrides)
     assert rig.wait(waits_s - 1).having("queue") == {"first", "second"}
     assert rig.wait().verdict("first") == "none waited-long"
     assert rig.start("first").wait(3600).having("queue") == {"second"}
@@ -130,7 +118,7 @@ def test_a_pod_whose_swap_is_taken_for_good_holds_up_nobody():
     behind_job = Rig(batch("job", memory="3Gi"), *pods, on=node(swap="4Gi"))
     assert behind_job["large"].queue_position == 1
     rig = Rig(batch("service", memory="3Gi", endless=True), *pods, on=node(swap="4Gi"))
-    assert (rig.verdict("large"), rig.verdict("small")) == ("queue no-swap-room", "none room")
+    assert (rig.verdict("large"), rig.verdict("small")) == ("queue no-swap-room", "none backfill")
 
 
 def test_a_rolling_update_does_not_wait_behind_the_pod_it_replaces():
@@ -149,23 +137,26 @@ def test_scaling_up_is_no_rolling_update():
 def test_an_update_that_grows_needs_room_for_the_difference():
     inside = replica("old", 1, "2Gi"), batch("job", memory="4Gi")
     assert Rig(*inside, replica("new", 2, "3Gi", **QUEUED)).verdict("new") == "none replacement"
-    assert Rig(*inside, replica("new", 2, "4Gi", **QUEUED)).verdict("new") == "queue no-room"
+    assert Rig(*inside, replica("new", 2, "5Gi", **QUEUED)).verdict("new") == "queue no-room"
     short_of_swap = Rig(*inside, replica("new", 2, "3Gi", **QUEUED), on=node(swap="6Gi"))
     assert short_of_swap.verdict("new") == "queue no-swap-room"
 
 
 def test_an_operator_can_hold_one_pod_in_the_queue_and_let_another_past_it():
-    holds = {"held": Override(True, "root"), "pushed": Override(False, "root")}
+    overrides = {"held": Override(True, "root"), "pushed": Override(False, "root")}
     rig = Rig(
-        batch("inside", memory="7Gi"), queued("held", 0), queued("pushed", "7Gi"), holds=holds
+        batch("inside", memory="7Gi"),
+        queued("held", 0),
+        queued("pushed", "7Gi"),
+        overrides=overrides,
     )
     assert rig.verdict("held") == "queue paused-by-hand"
     assert rig.verdict("pushed") == "none resumed-by-hand"
 
 
 def test_releasing_everything_does_not_flood_the_box():
-    holds = {EVERYTHING: Override(False, "root")}
-    assert Rig(queued("a", "5Gi"), queued("b", "5Gi"), holds=holds).having("queue") == {"b"}
+    overrides = {EVERYTHING: Override(False, "root")}
+    assert Rig(queued("a", "5Gi"), queued("b", "5Gi"), overrides=overrides).having("queue") == {"b"}
 
 
 def test_nothing_is_queued_in_a_cluster_of_several_nodes():

@@ -45,8 +45,8 @@ def seconds_until_reserved(rig, most_s=3700):
     while not reserved(rig):
         if rig.now_s > most_s:
             return None
-        rig.wait(5)
-    return rig.now_s
+        rig.wait(rig.plan.requeue_after_s)
+    return round(rig.now_s)
 
 
 def swap_out(rig):
@@ -74,7 +74,7 @@ def test_batch_work_that_leaves_the_room_runs_on_at_full_speed():
 def test_it_works_by_usage_alone():
     rig = full_node(settings="pool: {memory: {requests: {enabled: false}}}").reserve("4Gi")
     assert rig.verdict("job") == "pause memory-usage"
-    assert "6.0Gi of the node's 8.0Gi was in use, with 4.0Gi reserved" in str(rig["job"].why)
+    assert "3.2Gi is left below 90% of the node's RAM, with 4.0Gi reserved" in str(rig["job"].why)
 
 
 def test_no_queued_pod_is_admitted_into_the_room():
@@ -128,13 +128,12 @@ def test_it_is_refused_if_swap_cannot_back_it(seen, takes):
         full_node(**seen).reserve("4Gi")
 
 
-@pytest.mark.parametrize(("mib_per_s", "lead_s"), [(None, 105), (20, 255), (500, 15)])
+@pytest.mark.parametrize(("mib_per_s", "lead_s"), [(None, 63), (20, 156), (500, 8)])
 def test_a_cronjob_gets_its_room_as_early_as_the_speed_of_swap_needs(mib_per_s, lead_s):
     on = node(swap=Swap(16 * GIB, reclaim_bytes_per_s=mib_per_s and mib_per_s * MIB))
     rig = full_node(on=on, cronjobs=cronjob())
     assert 3600 - seconds_until_reserved(rig) == lead_s
-    assert (reserved(rig), rig.plan.look_again_s < 1) == ([4 * GIB], True)
-    assert rig.wait(0).verdict("job") == "pause memory-pool"
+    assert (reserved(rig), rig.verdict("job")) == ([4 * GIB], "pause memory-pool")
     swap_out(rig).wait(3600 - rig.now_s).add(priority("scan", memory="4Gi", **BY_CRONJOB))
     assert (reserved(rig), endings(rig)) == ([], ["taken-over"])
 
@@ -144,7 +143,7 @@ def test_a_cronjob_gets_its_room_as_early_as_the_speed_of_swap_needs(mib_per_s, 
     [("0 8 * * MON", "America/New_York"), ("30 18 ? * *", "Asia/Kolkata"), ("@hourly", "UTC")],
 )
 def test_schedules_are_read_in_their_time_zones(schedule, zone):
-    assert seconds_until_reserved(full_node(cronjobs=cronjob(schedule, timeZone=zone))) == 3495
+    assert seconds_until_reserved(full_node(cronjobs=cronjob(schedule, timeZone=zone))) == 3537
 
 
 def test_a_schedule_with_no_zone_is_in_the_nodes_own(monkeypatch):
@@ -153,14 +152,13 @@ def test_a_schedule_with_no_zone_is_in_the_nodes_own(monkeypatch):
         time.tzset()
         found_s = seconds_until_reserved(full_node(cronjobs=cronjob("0 22 * * *", timeZone=None)))
     time.tzset()
-    assert found_s == 3495
+    assert found_s == 3537
 
 
 @pytest.mark.parametrize(
     "fields",
     [
         {"role": "batch"},
-        {"memory": "1Gi"},
         {"suspend": True},
         {"concurrencyPolicy": "Forbid", "status": {"active": [{"name": "scan-1"}]}},
         {"schedule": "@every 1h"},
@@ -169,7 +167,7 @@ def test_a_schedule_with_no_zone_is_in_the_nodes_own(monkeypatch):
     ],
     ids=str,
 )
-def test_a_run_that_needs_no_room_or_will_not_come_reserves_nothing(fields):
+def test_a_run_that_is_not_priority_work_or_will_not_come_reserves_nothing(fields):
     assert seconds_until_reserved(full_node(cronjobs=cronjob(**fields))) is None
 
 
@@ -181,7 +179,7 @@ def test_a_cronjob_reserves_for_all_its_pods_but_no_more_than_can_be_freed():
         assert reserved(rig) == [pytest.approx(size_bytes, abs=MIB)]
 
 
-@pytest.mark.parametrize(("used", "then"), [("100Mi", []), ("3000Mi", [3300 * MIB])])
+@pytest.mark.parametrize(("used", "then"), [("100Mi", [110 * MIB]), ("3000Mi", [3300 * MIB])])
 def test_what_its_pods_really_used_counts_and_not_their_request(used, then):
     rig = Rig(cronjobs=cronjob(), usage={"scan": using(0, used)})
     rig.add(priority("scan", memory="4Gi", **BY_CRONJOB)).remove("scan")
@@ -196,3 +194,8 @@ def test_batch_work_keeps_half_of_each_period_and_a_missed_run_expires():
     assert seconds_until_reserved(rig) == 300
     assert (reserved(rig.wait(329)), endings(rig.wait(1))) == ([4 * GIB], ["expired"])
     assert seconds_until_reserved(rig) == 900
+
+
+def test_a_run_that_fits_has_its_reservation_too_which_holds_nobody_back():
+    rig = full_node(cronjobs=cronjob(memory="512Mi"))
+    assert (seconds_until_reserved(rig), rig.verdict("job")) == (3598, "none room")

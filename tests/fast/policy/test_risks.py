@@ -31,7 +31,7 @@ def warnings(rig, uid="job"):
         ({"memory": "2Gi"}, node(swap="1Gi"), "no-swap: at most 1.0Gi of it can be swapped out"),
         ({"deadline_s": 36000}, node(), "deadline: activeDeadlineSeconds is 10h"),
         (
-            {"liveness": Probe(80, failure_threshold=1)},
+            {"liveness": Probe(failure_threshold=1)},
             node(),
             "fragile-probe: raise its failureThreshold",
         ),
@@ -120,12 +120,12 @@ STORAGE = "ephemeral-storage"
             "cronjob-replace: give nightly concurrencyPolicy: Forbid",
         ),
         (
-            {"liveness": Probe(80)},
+            {"liveness": Probe()},
             using(0, "100Mi"),
             node(),
             "probes-kept: recreate it, so that k3sprio can raise their failureThreshold",
         ),
-        ({"liveness": Probe(80, 10, 1, 1, raised=True)}, using(0, "100Mi"), node(), None),
+        ({"liveness": Probe(10, 1, 1, raised=True)}, using(0, "100Mi"), node(), None),
         (
             {},
             using(),

@@ -5,14 +5,14 @@ import pytest
 from k3sprio.model import names
 from k3sprio.model.quantities import GIB, UNLIMITED_BYTES
 from k3sprio.model.workloads import Owner
-from k3sprio.policy.roles import treatment_of
+from k3sprio.policy.roles import settings_of
 from tests.fast.builders import amounts, batch, config, pod, priority, unit
 
 CRON_JOB = (Owner("Job", "nightly-db-29000000"), Owner("CronJob", "nightly-db"))
 
 
 def treat(workload, settings=""):
-    return treatment_of(workload, config(settings))
+    return settings_of(workload, config(settings))
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,6 @@ def test_priority_has_started_and_nobody_has_a_turn(settings):
     ) == ["none active", "throttle priority-running", "pause memory-pool", "queue no-room"]
 
 
-def test_throttled_work_has_grown_into_the_spare_cpu():
-    decisions = settled(priority("urgent", cpu=2), batch("job", cpu=1))
-    assert 1700 <= decisions["job"].cpu_cap_millis <= 2000
-
-
 def test_pods_that_are_let_in_beside_priority_work_end_up_throttled():
     pods = priority("urgent", **WAITING), batch("new", memory="1Gi", **QUEUED)
     assert verdicts(*pods) == ["none active", "throttle priority-running"]

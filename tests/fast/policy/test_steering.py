@@ -6,8 +6,6 @@ import pytest
 
 from k3sprio.engine.commands import Command, obey
 from k3sprio.engine.transitions import Transitions
-from k3sprio.kube.context import Context
-from k3sprio.kube.metadata import read_metadata
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.snapshots import Override
@@ -73,7 +71,7 @@ def test_root_on_the_host_overrules_it_for_a_time():
     rig = Rig(batch("job", annotations={"pause": "true"}))
     with pytest.raises(K3sprioError, match=r"on its pod\. Remove that"):
         obey(Command("resume", "root", "job"), {}, rig.plan, 0)
-    rig.seen["holds"] = {"job": Override(False, "root")}
+    rig.seen["overrides"] = {"job": Override(False, "root")}
     assert rig.wait().verdict("job") == "none resumed-by-hand"
 
 
@@ -88,22 +86,15 @@ def test_root_on_the_host_overrules_it_for_a_time():
 def test_an_owners_role_is_below_the_pods_own_and_above_rules(fields, role, source):
     work = pod("job", inherited=(on("Job", "batch"), on("CronJob", "normal")), **fields)
     rig = Rig(work, settings="rules: [{match: {namespace: default}, role: priority}]")
-    assert (rig["job"].treatment.role, rig["job"].treatment.source) == (role, source)
+    assert (rig["job"].settings.role, rig["job"].settings.source) == (role, source)
 
 
 def test_each_setting_comes_from_the_nearest_that_has_it_but_not_from_the_namespace():
     above = on("Job", max_pause="1h", swap="1Gi"), on("namespace", on_priority="pause")
     rig = Rig(batch("job", annotations={"swap": "off"}, inherited=above))
-    treatment = rig["job"].treatment
-    assert (treatment.swap_bytes, treatment.max_pause_s, treatment.on_priority) == (0, 3600, "auto")
+    settings = rig["job"].settings
+    assert (settings.swap_bytes, settings.max_pause_s, settings.on_priority) == (0, 3600, "auto")
     assert "on its namespace, k3sprio.io/on-priority does nothing" in warnings(rig)
-
-
-def test_an_owner_of_the_same_name_in_another_namespace_says_nothing():
-    job = manifests.thing("Job", "train", "theirs", annotations={"k3sprio.io/pause": "true"})
-    around = Context([], [], [], [], [read_metadata("Job", job)])
-    pods = (parse_pod(manifests.pod(namespace=n, owner="Job/train")) for n in ("ours", "theirs"))
-    assert [len(around.complete(each).inherited) for each in pods] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -69,17 +69,6 @@ def test_thrashing_that_lasts_pauses_the_worst_offenders_one_by_one(on):
     assert len(rig.wait(5).having("pause")) == 0
 
 
-def test_an_offender_that_thrashes_again_stays_paused_for_longer():
-    usage = {"job": using(0, "100Mi", major_faults_per_s=5000)}
-    rig, pauses_s = Rig(batch("job"), usage=usage), []
-    for _ in range(3):
-        rig.node = THRASHING
-        rig.seconds_until("job", "pause")
-        rig.node = node()
-        pauses_s.append(rig.seconds_until("job", "none"))
-    assert pauses_s == [30, 60, 120]
-
-
 def test_memory_that_comes_back_from_swap_is_not_taken_for_thrashing():
     usage = {
         "back": using(0, swap="2500Mi", major_faults_per_s=5000),
@@ -87,7 +76,7 @@ def test_memory_that_comes_back_from_swap_is_not_taken_for_thrashing():
     }
     rig = Rig(batch("back"), batch("bystander"), priority("urgent", memory="7Gi"), usage=usage)
     rig.wait(60).remove("urgent").node = THRASHING
-    assert rig.seconds_until("back", "pause thrashing") == 100
+    assert rig.seconds_until("back", "pause thrashing") == 15
     assert rig.verdict("bystander") == "none room"
 
 
@@ -123,7 +112,7 @@ def test_nothing_is_pushed_to_swap_once_the_days_budget_is_spent():
         priority("urgent", memory="6Gi"),
         settings="swap: {daily-write-budget: 1Gi}",
         on=node(swap=Swap(16 * GIB, written_bytes=50 * GIB)),
-        usage={"job": using(0, "6Gi"), "urgent": using(1, "1500Mi")},
+        usage={"job": using(0, "6Gi"), "urgent": using(1, "1900Mi")},
     )
     assert "job" in pushed(rig)
     rig.node = node(swap=Swap(16 * GIB, written_bytes=51 * GIB))

@@ -5,7 +5,6 @@ import pytest
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Override, Swap
 from tests.fast.builders import (
-    QUEUED,
     UNSCHEDULABLE,
     WAITING,
     batch,
@@ -24,9 +23,7 @@ SMALL_BOX = node(
 
 def in_memory(rig):
     return {
-        uid
-        for uid in rig.workloads
-        if uid != "urgent" and not rig.plan.state.tracks[uid].memory_hold
+        uid for uid in rig.workloads if uid != "urgent" and not rig.plan.state.batch[uid].displaced
     }
 
 
@@ -34,7 +31,7 @@ def test_after_max_pause_a_pod_has_a_turn_at_a_low_cap_again_and_again():
     rig = Rig(priority("urgent"), batch("job", annotations={**PAUSE, "max-pause": "1m"}))
     for _ in range(3):
         assert rig.seconds_until("job", "throttle turn") == 60
-        assert (rig.wait(30)["job"].cpu_cap_millis, rig["job"].memory_cap_bytes) == (100, None)
+        assert rig.wait(30)["job"].cpu_cap_millis == 100
         assert rig.seconds_until("job", "pause priority-running") == 90
 
 
@@ -56,14 +53,11 @@ def test_a_moment_of_freedom_does_not_end_a_turn():
     assert rig.seconds_until("job", "pause") == 118
 
 
-def test_many_turns_together_take_a_quarter_of_the_cpu_and_all_get_one():
+def test_many_turns_together_take_a_quarter_of_the_cpu():
     names = {f"job-{number}" for number in range(25)}
     rig = Rig(priority("urgent"), *(batch(name, annotations=PAUSE) for name in names)).wait(600)
-    for _ in range(3):
-        assert 0 < sum(rig[uid].cpu_cap_millis for uid in rig.having("throttle")) <= 1000
-        names -= rig.having("throttle")
-        rig.wait(120)
-    assert names == set()
+    assert rig.having("throttle") == names
+    assert sum(rig[uid].cpu_cap_millis for uid in names) == 1000
 
 
 def swapped_out(settings=""):
@@ -75,17 +69,10 @@ def swapped_out(settings=""):
 def test_pods_whose_memory_does_not_fit_have_their_turns_singly_inside_a_memory_cap():
     rig = swapped_out().wait(600)
     assert (rig.verdict("a"), rig.verdict("b")) == ("throttle turn", "pause memory-pool")
-    assert 64 * MIB <= rig["a"].memory_cap_bytes < rig.snapshot.box.node.available_bytes
-    assert not rig.wait(120 + 350).having("throttle"), "the swap disk has a rest"
-    assert rig.wait(20).having("throttle") == {"b"}
-
-
-def test_when_two_turns_come_to_need_memory_one_ends_and_they_do_not_alternate():
-    pods = (batch(name, memory="3Gi", annotations=PAUSE) for name in "ab")
-    rig = Rig(priority("urgent"), *pods).wait(600)
-    assert rig.having("throttle") == {"a", "b"}
-    rig.add(priority("large", memory="7Gi"))
-    assert [rig.wait().having("throttle") for _ in range(4)] == [{"a"}] * 4
+    assert 64 * MIB <= rig["a"].memory_cap_bytes < rig.snapshot.observed.node.available_bytes
+    rig.usage["a"] = using(swap="3Gi", major_faults_per_s=1000)
+    assert rig.seconds_until("a", "pause") == 120
+    assert rig.seconds_until("b", "throttle turn") == pytest.approx(240, abs=10), "the disk rests"
 
 
 def test_no_turn_is_taken_out_of_swap_once_the_days_writes_are_spent():
@@ -97,7 +84,7 @@ def test_no_turn_is_taken_out_of_swap_once_the_days_writes_are_spent():
 @pytest.mark.parametrize(
     "cause",
     [
-        {"holds": {"job": Override(True, "root")}},
+        {"overrides": {"job": Override(True, "root")}},
         {"node_problem": "DiskFailing"},
         {"settings": "windows: [{from: '00:00', to: '24:00', time-zone: UTC}]"},
     ],
@@ -112,22 +99,15 @@ def test_pods_that_do_not_fit_together_all_get_the_memory_in_turn():
     for _ in range(200):
         (holder,) = rig.wait(10).having("none")
         holders += [holder] if holders[-1:] != [holder] else []
-    assert "".join(holders[:6]) == "cabcab"
+    assert "".join(holders[:6]) == "abcabc"
 
 
-def test_a_turn_in_memory_is_long_enough_to_be_worth_the_swapping():
-    """5000Mi out and in at 50Mi a second take 200 s, and a turn is five times that."""
-    pods = batch("a", memory="5000Mi"), batch("b", memory="5000Mi", priority=1)
-    rig = Rig(*pods, usage={"a": using(swap="5000Mi"), "b": using(1, "5000Mi")})
-    assert rig.seconds_until("b", "pause turn-over", step_s=10) == 1000
+def test_a_turn_in_memory_is_longer_by_the_time_that_the_swapping_takes():
+    """5000Mi out and in at 50Mi a second take 200 s."""
+    rig = Rig(batch("a", memory="5000Mi"), batch("b", memory="5000Mi", priority=1))
+    assert rig.seconds_until("b", "pause turn-over", step_s=10) == 600
     assert rig.verdict("a") == "none room"
-
-
-def test_time_in_the_queue_is_not_counted_as_a_turn_in_memory():
-    rig = Rig(batch("job", memory="900Mi"), batch("new", memory="600Mi", **QUEUED), on=SMALL_BOX)
-    rig.wait(3600).remove("job").start("new")
-    rig.add(batch("impatient", memory="700Mi", annotations={"max-pause": "10s"}))
-    assert rig.seconds_until("new", "pause turn-over") == 120
+    assert rig.seconds_until("a", "pause", step_s=10) == 120 + 200
 
 
 def test_only_as_many_leave_as_the_waiter_needs():
@@ -138,7 +118,7 @@ def test_only_as_many_leave_as_the_waiter_needs():
 
 
 @pytest.mark.parametrize(
-    ("fields", "holds"),
+    ("fields", "overrides"),
     [
         ({"memory": "900Mi"}, {}),
         ({"memory": "400Mi", "annotations": PAUSE}, {}),
@@ -147,17 +127,20 @@ def test_only_as_many_leave_as_the_waiter_needs():
     ],
     ids=["too large", "paused for priority", "not started", "paused by hand"],
 )
-def test_a_waiter_that_could_not_use_the_memory_is_passed_over(fields, holds):
+def test_a_waiter_that_could_not_use_the_memory_delays_the_next_by_a_turn_at_most(
+    fields, overrides
+):
     rig = Rig(
         priority("urgent", memory="400Mi"),
         batch("a-first", **fields),
         batch("b-second", memory="400Mi"),
         batch("c-inside", memory="400Mi", priority=1),
         on=SMALL_BOX,
-        holds=holds,
+        overrides=overrides,
     )
-    assert in_memory(rig) == {"c-inside"}
-    assert in_memory(rig.wait(600)) == {"b-second"}
+    assert rig.having("pause") >= {"b-second"}
+    assert rig.seconds_until("c-inside", "pause turn-over", step_s=10) <= 600 + 120
+    assert rig["b-second"].action == "throttle"
 
 
 @pytest.mark.parametrize(("allowance", "swap"), [("off", "4Gi"), ("unlimited", 0)])
@@ -174,22 +157,6 @@ def test_being_throttled_for_cpu_does_not_prolong_a_turn_in_memory():
     assert rig.wait(10).verdict("in") == "pause turn-over"
 
 
-def test_resumes_are_staggered_most_important_first():
-    pods = [batch(name, memory="2Gi", priority=rank) for rank, name in enumerate("abc")]
-    rig = Rig(priority("urgent", memory="7Gi"), *pods).wait(60).remove("urgent")
-    assert rig.having("none") == {"c"}
-    assert rig.wait(1).having("none") == {"c"}
-    assert rig.wait(1).having("none") == {"b", "c"}
-    assert rig.wait(2).having("none") == {"a", "b", "c"}
-
-
-def test_resumes_are_staggered_after_a_pause_of_everything_too():
-    pods = [batch(name, memory="2Gi") for name in "abc"]
-    rig = Rig(priority("urgent", memory="7Gi"), *pods, node_problem="Hot").remove("urgent")
-    rig.wait(10).wait(10).wait(10).seen.clear()
-    assert len(rig.wait().having("none")) == 1
-
-
 def test_memory_on_its_way_back_counts_before_the_next_pod_is_let_in():
     pods = [batch(name, memory="4Gi") for name in "ab"]
     rig = Rig(
@@ -201,12 +168,11 @@ def test_memory_on_its_way_back_counts_before_the_next_pod_is_let_in():
     assert rig.wait(60).remove("urgent").wait(2).wait(2).having("none") == {"a"}
 
 
-def test_a_hold_that_comes_straight_back_lasts_longer_each_time():
-    rig, holds_s = Rig(batch("job", memory="4Gi")), []
-    for free_s in (1, 1, 1, 1, 1, 1, 1, 60):
-        rig.wait(free_s).add(priority("urgent", memory="7Gi")).remove("urgent")
-        holds_s.append(rig.seconds_until("job", "none"))
-    assert holds_s == [5, 10, 20, 40, 80, 120, 120, 5]
+def test_a_pod_stays_paused_for_its_min_hold_and_no_longer_however_often_that_comes():
+    rig = Rig(batch("job", memory="4Gi"))
+    for _ in range(5):
+        rig.wait().add(priority("urgent", memory="7Gi")).remove("urgent")
+        assert rig.seconds_until("job", "none") == 5
 
 
 @pytest.mark.parametrize("thing", ["nvidia.com/gpu", "port 80/TCP"])

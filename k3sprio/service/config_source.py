@@ -22,7 +22,7 @@ _CONFIG_MAPS = f"/api/v1/namespaces/{names.SYSTEM_NAMESPACE}/configmaps"
 _MOST_EVENTS = 5  # for the faults of one version
 
 
-class Settings:
+class ConfigSource:
     """`refresh` is for one thread. The ConfigMap is kept on disk, for a start without the API."""
 
     def __init__(

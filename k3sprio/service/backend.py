@@ -1,6 +1,5 @@
 """The engine's backend on a real node: what the cluster says of the pods, and the kernel."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,13 +26,13 @@ from k3sprio.model.plans import Action, Decision, Plan
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.model.workloads import Json
-from k3sprio.node.enforcer import Enforcer
-from k3sprio.node.observer import Observer
-from k3sprio.node.publisher import StatePublisher
 from k3sprio.policy.pool import usable_swap_bytes
 from k3sprio.probes.counters import ProbeSampler
 from k3sprio.probes.stopping import Stopper
 from k3sprio.runtime.log import log
+from k3sprio.service.enforcer import Enforcer
+from k3sprio.service.observer import Observer
+from k3sprio.service.publisher import StatePublisher
 
 
 class NodeBackend:
@@ -52,18 +51,15 @@ class NodeBackend:
         """`other_notices` go into the status too. Their sources have logged them already."""
         self._engine, self._dry_run, self._root = engine, dry_run, root
         self._other_notices = other_notices
-        self._failed_probes: deque[str] = deque(maxlen=1000)
         self._notices: tuple[str, ...] = ()
         self._api_trouble = ""
 
         self._features = probe_features(root, proc)
         self._systemd = Systemd()
-        self._enforcer = Enforcer(
-            root, self._features, self._systemd, INTENT_FILE, engine.record, self._probe_failed
-        )
+        self._enforcer = Enforcer(root, self._features, self._systemd, INTENT_FILE, engine.record)
         self._observer = Observer(root, proc, self._enforcer.dirty_bytes)
         self._probes, self._stopper = ProbeSampler(api, engine.nudge), Stopper(api)
-        self._view = ClusterView(api, node_name, engine.nudge, self._probe_failed, node_seen)
+        self._view = ClusterView(api, node_name, engine.nudge, self._probes.sample_soon, node_seen)
         self._writer = ClusterWriter(api, engine.record)
         self.admitter = Admitter(
             api,
@@ -95,14 +91,16 @@ class NodeBackend:
                 allocatable_counts=reported.allocatable_counts,
                 peers=self._view.peers,
             )
-        failed = frozenset(self._failed_probes.popleft() for _ in range(len(self._failed_probes)))
-        seen = replace(seen, failed_probes=failed, probe_samples=self._probes.take())
         return replace(
-            seen, node=node, cronjobs=self._view.cronjobs(), notices=self._refresh_notices()
+            seen,
+            node=node,
+            cronjobs=self._view.cronjobs(),
+            probe_samples=self._probes.take(),
+            notices=self._refresh_notices(),
         )
 
     def enforce(self, plan: Plan, config: Config) -> None:
-        self._observer.follow(plan, config)
+        self._observer.follow(plan)
         self._probes.follow(plan)
         if not self._dry_run:
             self._enforcer.enforce(plan, config)
@@ -123,11 +121,6 @@ class NodeBackend:
 
     def figures(self) -> Json:
         return {"api_connected": self._view.connected, **self.admitter.figures()}
-
-    def _probe_failed(self, uid: str) -> None:
-        self._failed_probes.append(uid)
-        self._probes.sample_soon(uid)
-        self._engine.nudge()
 
     def _refresh_notices(self) -> tuple[str, ...]:
         """Each is logged once, as it appears, but for the one that every start has."""
@@ -168,7 +161,7 @@ class ClusterWriter:
             if decision.evict:  # never tried again: by then the need may have passed
                 eviction = partial(evict, self._api, pod.namespace, pod.name, uid)
                 self._queue.add(("evict", uid), eviction, retry=False)
-            if single_node and uid not in self._adopted and needs_adoption(pod, decision.treatment):
+            if single_node and uid not in self._adopted and needs_adoption(pod, decision.settings):
                 self._adopted.add(uid)
                 swap_bytes = plan.pool.usable_swap_bytes
                 self._queue.add(("adopt", uid), partial(self._adopt, decision, swap_bytes))

@@ -1,7 +1,5 @@
 """Paused batch work runs while priority work is idle, since that may be waiting for it."""
 
-from itertools import pairwise
-
 import pytest
 
 from k3sprio.engine.describe import describe
@@ -35,41 +33,35 @@ def early_seconds(rig, duration_s):
 
 def test_it_runs_within_seconds_inside_a_cap_and_with_the_spare_cpu():
     rig = blocked()
-    assert rig.seconds_until("holder", EARLY) == 3
+    assert rig.seconds_until("holder", EARLY) == 2
     assert rig["holder"].memory_cap_bytes <= 1024 * MIB
-    assert rig["holder"].cpu_cap_millis > 3500
+    assert rig["holder"].cpu_cap_millis is None
     assert str(rig["holder"].why).endswith("so it gets a turn: default/urgent")
 
 
 def test_a_turn_that_swaps_nothing_goes_on():
-    assert len(early_seconds(blocked(), 500)) == 498
+    assert len(early_seconds(blocked(), 500)) == 499
 
 
-@pytest.mark.parametrize(
-    "more",
-    [{"uses": SWAPPING}, {"urgent": {"annotations": {"lend": "false"}}}],
-    ids=["it swaps", "nothing is to be lent"],
-)
-def test_other_turns_die_away_beside_priority_work_that_never_wakes(more):
-    rig = blocked(holder={"annotations": {"max-pause": "24h"}}, **more)
-    seconds = early_seconds(rig, 4200)
-    rests_s = [b - a - 1 for a, b in pairwise(seconds) if b - a > 1]
-    assert rests_s == [60, 120, 240, 480, 960, 1920]
-    assert len(seconds) == 7 * 20
+def test_turns_that_swap_take_a_sixth_of_the_time_beside_priority_work_that_never_wakes():
+    rig = blocked(SWAPPING)
+    running_s = sum(rig.wait(2)["holder"].action == "throttle" for _ in range(7200)) * 2
+    assert running_s / 14400 == pytest.approx(1 / 6, abs=0.02)
 
 
 def test_new_priority_work_does_not_wait_for_such_a_rest():
     rig = blocked(SWAPPING)
-    early_seconds(rig, 200)
+    early_seconds(rig, 100)
     rig.usage["second"] = using(0, "5Mi")
-    assert rig.add(priority("second")).seconds_until("holder", EARLY) == 3
+    assert rig.verdict("holder") != EARLY
+    assert rig.add(priority("second")).seconds_until("holder", EARLY) == 0
 
 
 def test_a_turn_that_swaps_ends_as_priority_work_wakes_and_another_outlasts_a_burst():
-    for uses, lasts_s in ((SWAPPING, 1), (None, 31)):
+    for uses, lasts_s in ((SWAPPING, 1), (None, None)):
         rig = blocked(uses).wait(3)
         rig.usage["urgent"] = BUSY
-        assert rig.seconds_until("holder", "pause") == lasts_s
+        assert rig.seconds_until("holder", "pause", most_s=500) == lasts_s
 
 
 def test_one_idle_priority_pod_is_enough_unless_another_is_loading():
@@ -94,7 +86,7 @@ def test_a_camera_that_was_idle_anyway_brings_no_swapping_beside_other_priority_
 
     rig.usage["camera"] = using(1, "100Mi")
     rig.wait().usage["camera"] = using(0, "100Mi")
-    assert rig.seconds_until("holder", EARLY) == 3
+    assert rig.seconds_until("holder", EARLY) == 2
 
 
 def test_a_server_that_claims_the_node_only_while_it_is_busy_may_be_waiting_too():
@@ -109,24 +101,24 @@ def test_priority_work_may_be_blocked_while_it_starts():
     usage = {"urgent": using(0, "5Mi"), "server": using(4, "5Mi")}
     rig = Rig(waits, batch("server"), usage=usage)
     assert rig.verdict("server") == "pause priority-starting"
-    assert rig.seconds_until("server", "throttle") == 3
+    assert rig.seconds_until("server", "throttle") == 2
 
 
 def test_pulling_an_image_is_not_being_idle():
     rig = Rig(priority("urgent", **WAITING), batch("job"), usage={"job": using(4, "5Mi")})
-    assert rig.seconds_until("job", "throttle", most_s=50) is None
+    assert rig.seconds_until("job", "throttle", most_s=30) is None
 
 
 @pytest.mark.parametrize(
     "more",
     [
         {"holder": {"annotations": {"on-priority": "pause"}}},
-        {"holds": {"holder": Override(True, "root")}},
+        {"overrides": {"holder": Override(True, "root")}},
         {"node_problem": "Overheating"},
     ],
 )
 def test_a_pause_that_was_asked_for_stays_and_the_priority_pod_says_so(more):
     rig = blocked(**more)
     assert not early_seconds(rig, 100)
-    (note,) = describe(rig.snapshot, rig.plan)["pods"][0]["notes"]
+    *_, note = describe(rig.snapshot, rig.plan)["pods"][0]["notes"]
     assert "may be waiting for paused batch work: default/holder" in note

@@ -21,8 +21,7 @@ from k3sprio.host.systemd import Systemd
 from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.plans import Action, CopyBudget, Decision, Plan
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import Kind, Phase, Probe, Role, Workload
-from k3sprio.probes.waker import Waker
+from k3sprio.model.workloads import Kind, Phase, Role
 
 
 class Enforcer:
@@ -33,10 +32,9 @@ class Enforcer:
         systemd: Systemd,
         intent_file: Path,
         record: Callable[[Sequence[Event]], None],
-        probe_failed: Callable[[str], None],
     ) -> None:
         self._root, self._features, self._systemd = root, features, systemd
-        self._record, self._probe_failed = record, probe_failed
+        self._record = record
         self._writer = CgroupWriter(intent_file)
         self._grants = Grants(systemd)
         self._reclaimer = Reclaimer(
@@ -44,9 +42,8 @@ class Enforcer:
             takes_swappiness=reclaim_takes_swappiness(root),
         )
         self._prefetcher = Prefetcher()
-        self._copier = Copier()
+        self._copier = Copier(root)
         self._oom_scores = OomScores()
-        self._wakers: dict[tuple[str, frozenset[Cgroup]], Waker] = {}
 
     @property
     def trouble(self) -> str:
@@ -71,10 +68,10 @@ class Enforcer:
         ]
 
         roles = {
-            CgroupFile(container, OOM_SCORE_ADJ): placed.decision.treatment.role
+            CgroupFile(container, OOM_SCORE_ADJ): placed.decision.settings.role
             for placed in placements
             for container in placed.containers.values()
-            if placed.decision.treatment.role is not Role.NORMAL
+            if placed.decision.settings.role is not Role.NORMAL
         }
         wanted = restraints.protection(placements, self._root, self._writer.original)
         wanted |= dict.fromkeys(roles)
@@ -83,7 +80,6 @@ class Enforcer:
         if plan.copy_budget.keeps_copies:
             wanted |= restraints.without_khugepaged(self._root)
         self._writer.apply(wanted)
-        self._sync_wakers(placements)
         self._set_swap_limits(alive)
         self._reclaimer.want(
             {p.cgroup: p.decision.swap_out_bytes for p in placements if p.decision.swap_out_bytes},
@@ -92,7 +88,7 @@ class Enforcer:
         self._prefetcher.want(
             [each for p in placements if p.decision.swap_in for each in p.containers.values()]
         )
-        batch = (p for p in placements if p.decision.treatment.role is Role.BATCH)
+        batch = (p for p in placements if p.decision.settings.role is Role.BATCH)
         self._copier.want({p.cgroup: p.decision.copy_bytes for p in batch}, plan.copy_budget)
 
         for placed in placements:
@@ -106,7 +102,6 @@ class Enforcer:
         self._prefetcher.want(())
         self._copier.want({}, CopyBudget())
         self._writer.apply({})
-        self._sync_wakers([])
 
     def _restraint(self, placed: Placed, config: Config) -> Values:
         decision, high = placed.decision, CgroupFile(placed.cgroup, "memory.high")
@@ -133,35 +128,9 @@ class Enforcer:
                 grants |= dict.fromkeys(possible_cgroups(workload, self._root), grant)
         self._grants.want(grants)
 
-    def _sync_wakers(self, placements: list[Placed]) -> None:
-        paused = {
-            (placed.decision.workload.uid, frozenset(placed.containers.values())): placed
-            for placed in placements
-            if placed.decision.action is Action.PAUSE
-            and any(probe.port for probe in _probes_to_answer(placed.decision.workload))
-        }
-        for key in self._wakers.keys() - paused.keys():
-            self._wakers.pop(key).stop()
-        for key in paused.keys() - self._wakers.keys():
-            self._wakers[key] = self._waker(paused[key])
-
-    def _waker(self, placed: Placed) -> Waker:
-        workload, writer = placed.decision.workload, self._writer
-
-        def set_awake(awake: bool) -> None:
-            writer.overlay(workload.uid, restraints.awake(placed, writer.original) if awake else {})
-
-        return Waker(
-            workload.title,
-            _probes_to_answer(workload),
-            lambda: [pid for each in placed.containers.values() for pid in each.pids()],
-            set_awake,
-            lambda: self._probe_failed(workload.uid),
-        )
-
     def _thaw_unexpected(self, placed: Placed) -> None:
         """A freeze on anything but a batch pod is somebody else's to make, and to undo."""
-        workload, role = placed.decision.workload, placed.decision.treatment.role
+        workload, role = placed.decision.workload, placed.decision.settings.role
         if workload.kind is not Kind.POD or role is not Role.BATCH:
             return
         cgroups = {placed.cgroup, *placed.cgroup.children(), *placed.containers.values()}
@@ -189,13 +158,8 @@ class Enforcer:
 
 def _needs_cgroup_settings(decision: Decision) -> bool:
     return bool(
-        decision.treatment.role is not Role.NORMAL
+        decision.settings.role is not Role.NORMAL
         or decision.workload.kind is Kind.UNIT
         or decision.memory_low_bytes
         or decision.swap_out_bytes
     )
-
-
-def _probes_to_answer(workload: Workload) -> list[Probe]:
-    running = (each.liveness for each in workload.containers if each.running)
-    return [probe for probe in running if probe and not probe.raised]

@@ -9,9 +9,9 @@ from k3sprio.kube.nodes import NodeView
 from k3sprio.kube.states import clear_states, write_node_state, write_pod_state
 from k3sprio.model.plans import NEVER_S, Plan
 from k3sprio.model.workloads import NOTHING
-from k3sprio.node.showing import PodPacer, node_is_due, node_message
 from k3sprio.runtime.precedence import give_way
 from k3sprio.runtime.worker import Worker
+from k3sprio.service.showing import PodPacer, node_is_due, node_message
 
 _BETWEEN_WRITES_S = 0.2
 _GIVE_WAY_S = 5  # in a burst of pods, admitting them comes first

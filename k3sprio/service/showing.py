@@ -7,19 +7,22 @@ from typing import NamedTuple
 from k3sprio.engine.describe import STATES
 from k3sprio.kube.states import RUNNING, PodState, shows
 from k3sprio.model.plans import Decision, Plan, Pool
+from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, Phase, Resource, Resources, Role, Workload
 from k3sprio.policy.pool import amount_text
 from k3sprio.runtime.rate_limit import RateLimit
 
 _EXACT_PLACES = 10  # or each admission would cost a write for every pod in the queue
 _ROUND_PLACES = (10, 20, 50, 100, 200, 500, 1000)
-_SETTLE_S = 2  # a pause for a start is over by then, and its writes would only slow that start
+_SETTLE_S = 2
+# k3s rebuilds its firewall whenever a pod's label changes, so writes wait for starts to end.
+_LONGEST_START_S = 30
 _BURST, _WRITE_EVERY_S = 10, 30  # for each pod
 _POOL_PERCENT, _POOL_EVERY_S, _HEARTBEAT_S = 10, 30, 300
 
 
 def pod_state(decision: Decision) -> PodState | None:
-    if decision.treatment.role is not Role.BATCH or decision.workload.phase is Phase.FINISHED:
+    if decision.settings.role is not Role.BATCH or decision.workload.phase is Phase.FINISHED:
         return None
     state = STATES.get(decision.action, RUNNING)
     return PodState(state, decision.why.reason.value, str(decision.why), _place(decision))
@@ -45,11 +48,13 @@ class PodPacer:
     _stale_s: dict[str, float] = field(default_factory=dict)  # since when; by UID
     _limit: RateLimit = field(default_factory=lambda: RateLimit(_BURST, _WRITE_EVERY_S))
     _writes: Mapping[str, Write] = field(default_factory=dict)
+    _is_starting: bool = False
 
     def follow(self, plan: Plan, now_s: float) -> None:
         pods = (each for each in plan.decisions.values() if _is_there(each.workload))
         wanted = (Write(each.workload, pod_state(each)) for each in pods)
         self._writes = {each.pod.uid: each for each in wanted if not shows(*each)}
+        self._is_starting = any(d.why.reason is Reason.STARTING for d in plan.decisions.values())
         self._stale_s = {uid: self._stale_s.get(uid, now_s) for uid in self._writes}
 
     def take(self, now_s: float) -> Write | None:
@@ -65,7 +70,8 @@ class PodPacer:
         return min(map(self._due_s, self._stale_s), default=None)
 
     def _due_s(self, uid: str) -> float:
-        return max(self._stale_s[uid] + _SETTLE_S, self._limit.allowed_from_s(uid))
+        delay_s = _LONGEST_START_S if self._is_starting else _SETTLE_S
+        return max(self._stale_s[uid] + delay_s, self._limit.allowed_from_s(uid))
 
 
 def _is_there(pod: Workload) -> bool:

@@ -32,12 +32,12 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.workloads import Json
-from k3sprio.node.backend import NodeBackend
-from k3sprio.node.settings import Settings
 from k3sprio.runtime import precedence
 from k3sprio.runtime.log import LogRecorder, log
 from k3sprio.runtime.watchdog import Watchdog
 from k3sprio.runtime.worker import Worker
+from k3sprio.service.backend import NodeBackend
+from k3sprio.service.config_source import ConfigSource
 
 _LAST_EVENTS_S, _WITHDRAW_S = 2, 10
 
@@ -75,8 +75,8 @@ class Service:
         metrics, self._events = Metrics(), EventRecorder(api)
         self._reloader = Worker("reload", self._reload_when_woken, essential=True)
         events = None if dry_run else self._events
-        self._settings = Settings(api, config, config_file, events, self._reloader.wake)
-        config = self._settings.config
+        self._config_source = ConfigSource(api, config, config_file, events, self._reloader.wake)
+        config = self._config_source.config
         self._history = None if dry_run else HistoryRecorder(history_path(), config.history)
         recorders: list[Recorder] = [LogRecorder(), metrics]
         recorders += [self._history, self._events] if self._history else []
@@ -84,7 +84,7 @@ class Service:
             self,
             config,
             recorders,
-            memo_file=None if dry_run else names.RUN_DIR / "memo.json",
+            checkpoint_file=None if dry_run else names.RUN_DIR / "memo.json",
             heartbeat=self._watchdog.note_step,
         )
         self._health = health = Health(config, api, engine, dry_run=dry_run, events=self._events)
@@ -120,7 +120,7 @@ class Service:
             self._web.serve(engine.config.metrics)
             self._backend.start()
             self._health.start()
-            self._settings.start()
+            self._config_source.start()
             self._reloader.start()
             self._watchdog.start()
             start_alarms(self._root, engine.nudge)
@@ -162,8 +162,8 @@ class Service:
             was_reread = False
             if self._hung_up:
                 self._hung_up = False
-                was_reread = self._settings.reread_host_file()
-            config = self._settings.refresh()
+                was_reread = self._config_source.reread_host_file()
+            config = self._config_source.refresh()
             if was_reread or config != self._engine.config:
                 self._engine.reload(config)
                 self._backend.admitter.refresh()
@@ -176,7 +176,7 @@ class Service:
 
     def _notices(self) -> list[str]:
         history = self._history.notices() if self._history else []
-        return [*self._settings.notices(), *self._web.notices(), *history]
+        return [*self._config_source.notices(), *self._web.notices(), *history]
 
     def _section(self) -> Json:
         own = {"pid": os.getpid(), "started_at": self._started_at, "dry_run": self._dry_run}

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from k3sprio.config.settings import Config
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups, kubepods, number_after
 from k3sprio.host.cgroup.writer import FREEZE, SWAP_MAX
 from k3sprio.host.disks import has_flash_card
@@ -46,19 +45,16 @@ class Observer:
         self._readings: dict[str, _Reading] = {}
         self._resynced_s, self._resynced_rest = NEVER_S, NOTHING
         self._priority: set[str] = set()
-        self._with_stalls: set[str] = set()
+        self._with_stalls: frozenset[str] = frozenset()
         self._unmanaged: set[str] = set()
 
-    def follow(self, plan: Plan, config: Config) -> None:
-        """Stalls cost more to measure, and matter only where the plan steers by them."""
-        treatments = [(uid, each.treatment) for uid, each in plan.decisions.items()]
-        self._priority = {uid for uid, t in treatments if t.role is Role.PRIORITY}
-        trimmed = {uid for uid, t in treatments if config.swap.trim and t.swap_bytes}
-        probed = {uid for uid, _, _ in plan.state.probe_runs}
-        self._with_stalls = self._priority | trimmed | probed
-        plain = {uid for uid, t in treatments if t.role is Role.NORMAL and not t.swap_bytes}
-        self._unmanaged = plain - probed
-        sharing = (uid for uid, t in treatments if t.role is not Role.NORMAL and self._priority)
+    def follow(self, plan: Plan) -> None:
+        by_uid = [(uid, each.settings) for uid, each in plan.decisions.items()]
+        self._priority = {uid for uid, t in by_uid if t.role is Role.PRIORITY}
+        self._with_stalls = plan.watch_stalls
+        plain = {uid for uid, t in by_uid if t.role is Role.NORMAL and not t.swap_bytes}
+        self._unmanaged = plain - plan.watch_stalls
+        sharing = (uid for uid, t in by_uid if t.role is not Role.NORMAL and self._priority)
         self._disk_rates = {uid: self._disk_rates.get(uid) or Rates() for uid in sharing}
 
     def observe(self, workloads: Iterable[Workload]) -> Observation:

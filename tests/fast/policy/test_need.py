@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from k3sprio.model.quantities import GIB
+from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Owner
-from k3sprio.policy import demand
+from k3sprio.policy import need
 from tests.fast.builders import WAITING, amounts, batch, priority, using
 from tests.fast.policy.rig import Rig
 
@@ -37,7 +37,7 @@ def test_one_that_turns_out_not_to_grow_gets_no_more(rig):
     rig.add(priority("urgent", memory="5Gi", **WAITING)).wait(3)
     rig.usage["urgent"] = using(1, "100Mi")
     assert made_room_gib(rig.start("urgent")) == 5
-    assert made_room_gib(rig.wait(6)) == 0
+    assert made_room_gib(rig.wait(10)) == 0
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,15 @@ def test_but_not_one_of_another_namespace_or_request(rig, change):
 
 
 def test_only_the_latest_owners_are_remembered(rig, monkeypatch):
-    monkeypatch.setattr(demand, "_MOST_OWNERS", 2)
+    monkeypatch.setattr(need, "_MOST_OWNERS", 2)
     for name in "abac":
         run_once(rig, priority(name), "1Gi")
     assert list(rig.plan.state.peaks_bytes) == ["default/a 0", "default/c 0"]
+
+
+@pytest.mark.parametrize("earlier", ["run", "another-name"])
+def test_a_generous_request_pauses_nobody_once_an_earlier_run_is_known(rig, earlier):
+    run_once(rig, priority(earlier, memory="6Gi"), "1Gi")
+    rig.add(priority("run", memory="6Gi", **WAITING))
+    rig.usage["run"] = using(1, "900Mi", growth_bytes_per_s=500 * MIB)
+    assert rig.start("run").verdict("job") == "throttle priority-running"

@@ -1,0 +1,60 @@
+"""The kernel shares out the CPU, and the queue admits what the scheduler would place."""
+
+import time
+
+import pytest
+
+from tests.lab.harness import holds, pods, wait_for
+from tests.lab.harness.pods import resources, worker
+from tests.lab.scenarios import REACTION_S, is_free, wait_capped, wait_free, wait_throttled
+
+ONE_CPU = resources("1", "64Mi")
+
+
+@pytest.fixture(scope="module")
+def spinning(lab):
+    lab.swap_on()
+    lab.service.start()
+    container = worker(threads=3, requests=resources("100m", "64Mi"))
+    return lab.namespace().submit(pods.batch("spinning", container)).wait_loaded()
+
+
+def cpus_of(*of):
+    began_s, before_s = time.monotonic(), [pod.cpu_seconds() for pod in of]
+    time.sleep(5)
+    used_s = [pod.cpu_seconds() - s for pod, s in zip(of, before_s, strict=True)]
+    return [each / (time.monotonic() - began_s) for each in used_s]
+
+
+def test_a_job_that_soaks_up_the_cpu_keeps_no_small_job_out(ns, spinning):
+    small = worker(threads=1, steps=200, requests=resources("100m", "16Mi"))
+    ns.submit(pods.job(pods.batch("small", small))).wait_done()
+    assert is_free(spinning)
+
+
+def test_beside_a_burstable_pod_the_weight_is_enough(ns, spinning):
+    urgent = ns.submit(pods.priority("urgent", worker(threads=2, requests=ONE_CPU))).wait_loaded()
+    wait_throttled(spinning)
+    holds(lambda: is_free(spinning), 5, "batch work has no cap")
+    urgent_cpus, batch_cpus = cpus_of(urgent, spinning)
+    assert urgent_cpus > 5 * batch_cpus
+
+
+def test_a_normal_pod_with_no_requests_does_not_lose_to_batch_work(ns, spinning):
+    normal = ns.submit(pods.pod("normal", worker(threads=2))).wait_loaded()
+    wait_for(lambda: (spinning.cpu_cap() or 2) < 0.3, REACTION_S, "a tight cap")
+    normal_cpus, batch_cpus = cpus_of(normal, spinning)
+    assert normal_cpus > 3 * batch_cpus
+
+    normal.ask("/threads/0")
+    wait_free(spinning)
+    normal.ask("/threads/2")
+    wait_capped(spinning)
+
+
+def test_the_pods_of_an_indexed_job_are_admitted_together(lab, ns, spinning):
+    ns.start(pods.batch("other", worker(requests=resources("700m", "16Mi"))))
+    template = pods.batch("mpi", worker(requests=resources("500m", "16Mi")), subdomain="mpi")
+    ns.create(pods.job(template, completionMode="Indexed", completions=3, parallelism=3))
+    wait_for(lambda: [p.phase() for p in ns.pods()] == ["Running"] * 4, 120, "all three to run")
+    assert "gang" in [row["reason"] for row in lab.service.history() if row["action"] == "admit"]
