@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from k3sprio import api
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import resources, worker
 from tests.lab.scenarios import REACTION_S, is_free, wait_capped, wait_free, wait_throttled
@@ -58,3 +59,21 @@ def test_the_pods_of_an_indexed_job_are_admitted_together(lab, ns, spinning):
     ns.create(pods.job(template, completionMode="Indexed", completions=3, parallelism=3))
     wait_for(lambda: [p.phase() for p in ns.pods()] == ["Running"] * 4, 120, "all three to run")
     assert "gang" in [row["reason"] for row in lab.service.history() if row["action"] == "admit"]
+
+
+def test_plan_on_a_dump_of_the_node_queues_what_the_service_has_queued(lab, ns, spinning, tmp_path):
+    container = worker(requests=resources("600m", "16Mi"))
+    jobs = [ns.submit(pods.batch(f"job-{number}", container)) for number in range(4)]
+    wait_for(lambda: [pod.is_gated() for pod in jobs] == [False] * 2 + [True] * 2, 60, "the queue")
+    (dump := tmp_path / "cluster.yaml").write_text(
+        lab.kubectl("get", "nodes,ns,pods", "-Ao", "yaml")
+    )
+
+    def queued(status):
+        return {pod["name"] for pod in status["pods"] if pod["action"] == "queue"}
+
+    assert (
+        queued(api.plan(dump, swap_bytes=2**32))
+        == queued(lab.service.status())
+        == {"job-2", "job-3"}
+    )

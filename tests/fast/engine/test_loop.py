@@ -1,5 +1,11 @@
+import itertools
+import threading
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from k3sprio.engine import loop
 from k3sprio.engine.commands import Command
 from k3sprio.engine.loop import Engine
 from k3sprio.model.errors import K3sprioError
@@ -164,3 +170,39 @@ def test_a_reservation_outlasts_a_restart_and_the_history_tells_how_each_ended(s
         == "Priority work took over the reservation: default/urgent (2.0Gi for ada)"
     )
     assert [e.size_bytes for e in service.box.entries if e.verb == "reserve"] == [2 * GIB] * 3
+
+
+def test_a_command_that_timed_out_is_not_carried_out_later(service, monkeypatch):
+    service.show(JOB)
+    observe, is_stuck, may_go_on = service.box.observe, threading.Event(), threading.Event()
+    service.box.observe = lambda c: (is_stuck.set(), may_go_on.wait(), observe(c))[-1]
+    service.engine.nudge()
+    is_stuck.wait()
+    with monkeypatch.context() as impatient:
+        impatient.setattr(loop, "_COMMAND_TIMEOUT_S", 0.01)
+        with pytest.raises(K3sprioError, match="nothing was done"):
+            service.order("pause", "job")
+    may_go_on.set()
+    assert service.show(JOB) == {"job": "none"}
+
+
+def test_a_few_wake_ups_are_answered_at_once_and_a_flood_is_coalesced(monkeypatch):
+    """Each reconcile costs 20 ms, and a wake-up is always waiting."""
+    cpu_s, clock, rests_s = itertools.count(0, 0.02), SimpleNamespace(now_s=0), []
+    fake = SimpleNamespace(
+        monotonic=lambda: clock.now_s, time=time.time, thread_time=cpu_s.__next__
+    )
+    monkeypatch.setattr(loop, "time", fake)
+    backend = SimpleNamespace(observe=lambda _: observation(), enforce=lambda *_: 0, release=int)
+    engine = Engine(backend, config())
+
+    def rest(_timeout_s, at_least_s):
+        rests_s.append(round(max(0, at_least_s), 3))
+        clock.now_s += rests_s[-1]
+        if len(rests_s) == 6:
+            engine.stop()
+        return []
+
+    monkeypatch.setattr(engine, "_wait", rest)
+    engine.run()
+    assert rests_s == [0, 0, 0.2, 0.2, 0.2, 0.2]

@@ -145,8 +145,9 @@ def resident_mib(peak=False):
 
 
 def cpu_s():
-    """Of the whole unit, since it started."""
-    return int(guest.run(f"cat {CGROUP}/cpu.stat").split()[1]) / 1e6
+    """Since it started, with its children, since those that copy ahead leave the unit's cgroup."""
+    stat = guest.run(f"cat /proc/$(head -n1 {CGROUP}/cgroup.procs)/stat")
+    return sum(map(int, stat.rpartition(") ")[2].split()[11:15])) / 100
 
 
 def cpu_s_by_thread():
