@@ -4,6 +4,7 @@ from functools import cache
 
 from k3sprio.host.cgroup.tree import ROOT, Cgroup
 from k3sprio.host.cgroup.writer import reclaim
+from k3sprio.host.features import cgroup_without_writeback, zswap_is_on
 from k3sprio.host.procfs import Procfs
 from k3sprio.model.quantities import MIB
 from k3sprio.model.snapshots import Swap
@@ -29,6 +30,9 @@ def _why_unusable(procfs: Procfs, listed_bytes: int) -> str:
         return "swapoff is running; stop it, or run swapon afterwards"
     if procfs.read("sys/vm/swappiness") == "0" and not reclaim_takes_swappiness():
         return "vm.swappiness is 0, so this kernel will not swap pods out; set it to 1 or more"
+    root = Cgroup(procfs.path).parent / "sys/fs/cgroup"
+    if zswap_is_on(root) and (name := cgroup_without_writeback(root)):
+        return f"memory.zswap.writeback is 0 in the cgroup {name}, which bars swap; set it to 1"
     return ""
 
 

@@ -47,3 +47,12 @@ def test_copies_do_not_count_as_swap_in_use(tmp_path):
     fill(tmp_path, PROC | {"meminfo": "SwapCached: 768 kB"})
     found = swap.read_swap(str(tmp_path))
     assert (found.used_bytes, found.cached_bytes) == (256 * 1024, 768 * 1024)
+
+
+@pytest.mark.parametrize(("zswap", "is_unusable"), [("Y", True), ("N", False)])
+def test_zswap_without_writeback_above_the_pods_bars_swap(tmp_path, zswap, is_unusable):
+    fill(tmp_path / "proc", PROC)
+    files = {"module/zswap/parameters/enabled": zswap}
+    fill(tmp_path / "sys", files | {"fs/cgroup/kubepods.slice/memory.zswap.writeback": 0})
+    unusable = swap.read_swap(str(tmp_path / "proc")).unusable
+    assert ("is 0 in the cgroup /kubepods.slice" in unusable) is is_unusable
