@@ -243,6 +243,7 @@ class State:
     start_credit_s: float = math.inf  # for how long batch work may be paused for starts
     pausing_for_start: bool = False
     cpu_contended_s: float = NEVER_S  # when work that CPU weights do not protect last needed a cap
+    cpu_capped_since_s: float | None = None
     swap: SwapWatch = SwapWatch()
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
@@ -255,6 +256,7 @@ class Plan:
     state: State
     requeue_after_s: float  # unless something happens first
     watch_stalls: frozenset[str] = frozenset()  # UIDs, since stalls cost more to measure
+    cpu_alarms: frozenset[str] = frozenset()  # UIDs whose waiting for CPU is to wake the loop
     sample_probes_s: float | None = None  # how often to read the kubelet's counters, if at all
     room: Room = Room()
     ended_reservations: Mapping[str, Explanation] = field(default_factory=dict)

@@ -14,14 +14,14 @@ from typing import NamedTuple
 from k3sprio.model.plans import NEVER_S, Action, Explanation
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, OnPriority, Resource, Role
-from k3sprio.policy.context import Context, Pod, Verdicts, titles
+from k3sprio.policy.context import Context, Pod, Verdicts, since, titles
 from k3sprio.policy.pool import amount_text
 from k3sprio.policy.restraints import is_starting_up
 from k3sprio.policy.turns import WITHOUT_TURNS
 
 _OUTWEIGHS_MILLIS = 250  # a request that weighs ten times as much as one batch pod
 _STIRRING_MILLIS = 20  # a normal pod that is starved still gets this much
-_LONGEST_STALL = 0.95
+_LONGEST_STALL = 0.99
 _TURNS_PERCENT = 25  # of the node's CPU, for all that run at turn-cpu
 _AT_CAP_PERCENT = 80
 _WORTH_A_WRITE_PERCENT = 5
@@ -32,6 +32,7 @@ class Cap(NamedTuple):
     millis: int | None  # None while it holds nobody back
     exposed: Sequence[Pod]  # the work that weights do not protect
     contended_s: float
+    since_s: float | None  # of this stretch with a cap
 
 
 def decide_cap(context: Context) -> Cap:
@@ -61,7 +62,8 @@ def decide_cap(context: Context) -> Cap:
         limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, exposed)))
     others_millis = max(0, node.used.cpu_millis - sum(pod.usage.cpu_millis for pod in capped))
     millis = max(0, min(limits_millis) - others_millis) if limits_millis else None
-    return Cap(capped, millis, exposed, contended_s)
+    since_s = since(context.last.cpu_capped_since_s, now_s, lasting=millis is not None)
+    return Cap(capped, millis, exposed, contended_s, since_s)
 
 
 def share_cap(context: Context, cap: Cap, verdicts: Verdicts) -> Mapping[Pod, int]:

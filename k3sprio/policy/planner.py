@@ -142,6 +142,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         start_credit_s=start.credit_s,
         pausing_for_start=start.why is not None,
         cpu_contended_s=cap.contended_s,
+        cpu_capped_since_s=cap.since_s,
         swap=swap,
         disks=disk_watches,
         probe_runs=probes.runs,
@@ -156,6 +157,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         state=state,
         requeue_after_s=requeue_after_s(context, verdicts, cap, reserved.next_in_s),
         watch_stalls=frozenset(watched | {uid for uid, _, _ in probes.runs}),
+        cpu_alarms=frozenset(pod.workload.uid for pod in cap.exposed if cap.millis is None),
         sample_probes_s=liveness.sample_every_s(decisions),
         room=Room(
             free_bytes=max(0, node.available_bytes - left.margin.memory_bytes),

@@ -3,7 +3,6 @@
 from k3sprio.model.plans import Action
 from k3sprio.model.quantities import MIB
 from k3sprio.model.reasons import Reason
-from k3sprio.model.workloads import Role
 from k3sprio.policy.context import Context, Verdicts
 from k3sprio.policy.cpu import Cap
 from k3sprio.policy.memory import stuck_bytes
@@ -12,6 +11,7 @@ from k3sprio.policy.need import IDLE_S
 AT_REST_S = 5.0  # well inside the watchdog's patience
 _SOONEST_S = 0.5  # rates over less are noise
 _BEFORE_START_S = 0.2
+_LOOKS_PER_BURST = 4
 _SUDDEN_BYTES_PER_S = 100 * MIB  # faster growth out of nowhere rings the pressure alarm
 
 
@@ -29,10 +29,11 @@ def requeue_after_s(
         context.node.available_bytes / max(growth_bytes_per_s, _SUDDEN_BYTES_PER_S),
         reservation_in_s,
     ]
-    # The kernel tells of neither a pod that falls idle nor one that wakes.
-    priority = [p for p in context.pods if p.settings.role is Role.PRIORITY and p.workload.working]
+    if cap.since_s is not None:  # so that a cap outlasts a burst by only a part of its length
+        waits_s.append(min(IDLE_S, (context.now_s - cap.since_s) / _LOOKS_PER_BURST))
+    # The kernel tells of neither a pod that falls idle nor one that wakes, unless it stalls.
     is_paused = any(verdict.action is Action.PAUSE for verdict in verdicts.values())
-    may_wake = any(pod.why.reason is Reason.IDLE or pod in cap.exposed for pod in priority)
-    if cap.capped or may_wake or is_paused or context.reservations:
+    may_wake = any(pod.why.reason is Reason.IDLE for pod in context.pods)
+    if is_paused or may_wake or context.reservations or (cap.exposed and not context.node.pressure):
         waits_s.append(IDLE_S)
     return max(_SOONEST_S, min(AT_REST_S, *waits_s))

@@ -54,9 +54,11 @@ def decide_reservations(
         due_in_s, lead_s = _next_run(
             cronjob, snapshot.now_at, _LEAST_LEAD_S + _LEAD_PER_MOVE * move_s
         )
+        # The control plane's clock may be ahead of the node's, so the run can be here already.
+        created_at = (pod.workload.created_at for pod in claims if _key_of(pod) == key)
         if due_in_s > lead_s:
             next_in_s = min(next_in_s, due_in_s - lead_s)
-        else:
+        elif max(created_at, default=0) < round(snapshot.now_at + due_in_s):
             beside = tuple(pod.workload.uid for pod in claims)
             until_s = now_s + due_in_s + _GRACE_S
             reservations[key] = Reservation(f"CronJob {key}", size_bytes, until_s, beside)

@@ -10,8 +10,9 @@ from k3sprio.admission.gates import lift_gate
 from k3sprio.admission.patches import needs_adoption
 from k3sprio.config.settings import Config
 from k3sprio.engine.loop import Engine
+from k3sprio.host.alarms import CpuAlarm
 from k3sprio.host.cgroup.release import INTENT_FILE
-from k3sprio.host.cgroup.tree import Cgroup
+from k3sprio.host.cgroup.tree import Cgroup, cgroup_of
 from k3sprio.host.features import probe_features
 from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.systemd import Systemd
@@ -60,6 +61,7 @@ class NodeBackend:
         self._observer = Observer(root, proc, self._enforcer.dirty_bytes)
         self._probes, self._stopper = ProbeSampler(api, engine.nudge), Stopper(api)
         self._view = ClusterView(api, node_name, engine.nudge, self._probes.sample_soon, node_seen)
+        self._cpu_alarm = CpuAlarm(engine.nudge)
         self._writer = ClusterWriter(api, engine.record)
         self.admitter = Admitter(
             api,
@@ -102,6 +104,8 @@ class NodeBackend:
     def enforce(self, plan: Plan, config: Config) -> None:
         self._observer.follow(plan)
         self._probes.follow(plan)
+        exposed = (plan.decisions[uid].workload for uid in plan.cpu_alarms)
+        self._cpu_alarm.want(filter(None, (cgroup_of(each, self._root) for each in exposed)))
         if not self._dry_run:
             self._enforcer.enforce(plan, config)
             self._stopper.stop_hung(plan)

@@ -91,6 +91,7 @@ def test_sharing_cpu(lab, ns, workers):
         if arm == OURS:
             for kind, figure in idle.items():
                 ask = workers[kind]
+                time.sleep(2 * SETTLE_S)  # the cap for other work is not this pod's doing
                 figure.add(arm, *(idle_percent_in_a_burst(lab, ask) for _ in range(BURSTS)))
 
     print()

@@ -31,6 +31,7 @@ ROUNDS = max(1, round(DAY_MINUTES / (WINDOW_MINUTES * len(ARMS))))
 SWITCH_S, EARLY_S = 30, 2
 MEASURED_S = 60 * WINDOW_MINUTES - SWITCH_S - EARLY_S
 QUEUE_DEPTH, POLL_S = 6, 2
+SYSTEM_SLICE = "/sys/fs/cgroup/system.slice"
 
 
 class Queue:
@@ -107,6 +108,7 @@ class Day:
         self.frame_cpu = Figure(f"{name}: a frame's CPU time, which shows drift", "ms")
         self.swapped = Figure(f"{name}: written to swap", "MiB")
         self.idle = Figure(f"{name}: idle", "CPUs")
+        self.system = Figure(f"{name}: system.slice, which holds the service", "CPUs")
         self.service = Figure(f"{name}: the service's CPU", "CPUs")
 
     def live(self):
@@ -149,6 +151,7 @@ class Day:
         self.frame_cpu.add(arm, statistics.median(frames["cpu_ms"]))
         took_s = used.pop("clock_s")
         self.idle.add(arm, used.pop("idle_s") / took_s)
+        self.system.add(arm, used.pop("system_s") / took_s)
         self.swapped.add(arm, used.pop("swapped_mib"))
         if arm != IDLE:
             self.work.add(arm, queue.points(end_s))
@@ -164,6 +167,7 @@ class Day:
     def _counters(self, arm):
         lab = self.lab
         counters = {"clock_s": time.monotonic(), "idle_s": lab.idle_cpu_s()}
+        counters["system_s"] = int(lab.run(f"cat {SYSTEM_SLICE}/cpu.stat").split()[1]) / 1e6
         if arm == OURS:
             counters |= {"service_s": lab.service.cpu_s(), **lab.service.cpu_s_by_thread()}
         return counters | {"swapped_mib": lab.swapped_mib()[1]}

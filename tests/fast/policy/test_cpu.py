@@ -97,3 +97,16 @@ def test_the_usage_trigger_is_off_by_default_and_holds_the_node_at_its_lower_per
     assert rig.wait()["job"].cpu_cap_millis == 3000 - 1500
     rig.usage["job"] = using("100m")
     assert rig.wait().verdict("job") == "none room"
+
+
+def test_an_alarm_brings_the_cap_and_a_young_cap_is_looked_at_often():
+    rig = beside(EXPOSED["Guaranteed"], stall_percent=0)
+    assert (rig.plan.cpu_alarms, rig.plan.requeue_after_s) == ({"work"}, 5)
+    rig.usage["work"] = using(1, cpu_stall_percent=50)
+    assert [rig.wait(s).plan.requeue_after_s for s in (1, 4, 60)] == [0.5, 1, 2]
+    assert rig.plan.cpu_alarms == set()
+
+
+def test_without_pressure_information_it_is_looked_for():
+    rig = beside(EXPOSED["Guaranteed"], stall_percent=0, on=node(pressure=None))
+    assert rig.plan.requeue_after_s == 2

@@ -10,7 +10,7 @@ from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Swap
 from k3sprio.model.workloads import Owner
-from tests.fast.builders import QUEUED, WAITING, batch, node, priority, using
+from tests.fast.builders import MONDAY_NOON_AT, QUEUED, WAITING, batch, node, priority, using
 from tests.fast.policy.rig import Rig
 
 BY_CRONJOB = {"owners": (Owner("Job", "scan-28401840"), Owner("CronJob", "scan"))}
@@ -199,3 +199,11 @@ def test_batch_work_keeps_half_of_each_period_and_a_missed_run_expires():
 def test_a_run_that_fits_has_its_reservation_too_which_holds_nobody_back():
     rig = full_node(cronjobs=cronjob(memory="512Mi"))
     assert (seconds_until_reserved(rig), rig.verdict("job")) == (3598, "none room")
+
+
+def test_a_run_that_comes_early_by_the_nodes_clock_is_not_reserved_for_twice():
+    rig = full_node(cronjobs=cronjob())
+    seconds_until_reserved(rig)
+    run = priority("scan", memory="4Gi", created_at=MONDAY_NOON_AT + 3600, **BY_CRONJOB, **WAITING)
+    assert endings(rig.wait(3599 - rig.now_s).add(run)) == ["taken-over"]
+    assert reserved(rig) == reserved(rig.wait(0.5)) == []

@@ -109,8 +109,8 @@ def test_the_next_reconcile_comes_before_growth_can_use_up_the_ram(used, mib_per
 
 @pytest.mark.parametrize(
     ("urgent", "seconds"),
-    [({}, 5), ({"memory": "7Gi"}, 2), ({"qos_class": "Guaranteed"}, 2), (FINISHED, 5)],
-    ids=["weights do it", "it may come to wait for a paused pod", "it may need a cap", "at rest"],
+    [({}, 5), ({"memory": "7Gi"}, 2), (FINISHED, 5)],
+    ids=["weights do it", "it may come to wait for a paused pod", "at rest"],
 )
 def test_and_sooner_while_priority_work_has_to_be_watched(urgent, seconds):
     pods = priority("urgent", cpu=1, **urgent), batch("job", memory="4Gi")
