@@ -116,6 +116,9 @@ class _Queue:
             return Admission(Action.QUEUE, aside)
         else:
             is_admitted, why = self._verdict(pod)
+            # One that would wait anyway keeps its reason, or each start would write to every pod.
+            if is_admitted and self._closed:
+                is_admitted, why = False, self._closed
             if not is_admitted:
                 self._passed.append(pod)
                 return Admission(Action.QUEUE, why, len(self._passed) - len(self._displaced))
@@ -125,8 +128,6 @@ class _Queue:
 
     def _verdict(self, pod: Pod) -> tuple[bool, Explanation]:
         room, allocatable = self._room, self._context.node.allocatable
-        if self._closed:
-            return False, self._closed
         if self._slots <= (self._spare_slots if room.pods else 0):
             kept = f", but for {self._spare_slots} kept for priority work" * bool(self._spare_slots)
             return False, Explanation(Reason.NO_ROOM, f"the node's pod slots are taken{kept}")

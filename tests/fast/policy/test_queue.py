@@ -85,6 +85,7 @@ def test_nothing_is_let_in_at_the_soft_swap_limit():
 def test_nothing_is_let_in_while_batch_work_is_paused_for_a_start():
     rig = Rig(batch("busy", cpu=3), priority("urgent", **WAITING), queued("job", "2Gi"))
     assert rig.verdict("job") == "queue priority-starting"
+    assert rig.add(queued("wide", 0, cpu=2)).verdict("wide") == "queue no-room"
     assert rig.start("urgent").verdict("job") == "none room"
 
 
