@@ -242,7 +242,8 @@ class State:
     memory_turn_until_s: float = NEVER_S
     start_credit_s: float = math.inf  # for how long batch work may be paused for starts
     pausing_for_start: bool = False
-    cpu_contended_s: float = NEVER_S  # when work that CPU weights do not protect last needed a cap
+    # By UID: when work that CPU weights do not protect last needed batch work capped.
+    cpu_contended_s: Mapping[str, float] = field(default_factory=dict)
     cpu_capped_since_s: float | None = None
     swap: SwapWatch = SwapWatch()
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR

@@ -8,10 +8,10 @@ pods or host units. While such work waits for CPU, batch work is capped to what 
 The cap depends on no earlier one, so a stall counts once, and it lets go as fast as it takes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from k3sprio.model.plans import NEVER_S, Action, Explanation
+from k3sprio.model.plans import Action, Explanation
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, OnPriority, Resource, Role
 from k3sprio.policy.context import Context, Pod, Verdicts, since, titles
@@ -20,7 +20,7 @@ from k3sprio.policy.restraints import is_starting_up
 from k3sprio.policy.turns import WITHOUT_TURNS
 
 _OUTWEIGHS_MILLIS = 250  # a request that weighs ten times as much as one batch pod
-_STIRRING_MILLIS = 20  # a normal pod that is starved still gets this much
+_STIRRING_MILLIS = 10  # a starved pod still gets this much, and quieter normal pods are not watched
 _LONGEST_STALL = 0.99
 _TURNS_PERCENT = 25  # of the node's CPU, for all that run at turn-cpu
 _AT_CAP_PERCENT = 80
@@ -31,7 +31,7 @@ class Cap(NamedTuple):
     capped: Mapping[Pod, Explanation]  # the pods that share it
     millis: int | None  # None while it holds nobody back
     exposed: Sequence[Pod]  # the work that weights do not protect
-    contended_s: float
+    contended_s: Mapping[str, float]
     since_s: float | None  # of this stretch with a cap
 
 
@@ -39,27 +39,28 @@ def decide_cap(context: Context) -> Cap:
     node, config, now_s = context.node, context.config, context.now_s
     batch = [pod for pod in context.admitted if pod.workload.working and not pod.exempt]
     running = sum(pod.state.action is not Action.PAUSE for pod in batch)
-    exposed = [pod for pod in context.pods if _is_exposed(pod, running)] if batch else []
-    stalled = [
-        p for p in exposed if (p.usage.cpu_stall_percent or 0) >= config.priority.stall_percent
-    ]
-    is_busy = sum(pod.usage.cpu_millis for pod in exposed) >= config.priority.busy_cpu_millis
+    # As of the last plan, so that a long rest of the loop does not end a contention.
+    earliest_s = now_s - context.elapsed_s - config.priority.idle_delay_s
+    recent_s = {uid: s for uid, s in context.last.cpu_contended_s.items() if s >= earliest_s}
+    exposed = [pod for pod in context.pods if batch and _is_exposed(pod, running, recent_s)]
 
-    # The cap ends the waiting, so it stays for as long as that work is busy.
-    was_contended = (
-        now_s - context.elapsed_s - context.last.cpu_contended_s <= config.priority.idle_delay_s
-    )
-    takes_cap = bool(stalled) or (was_contended and is_busy)
-    contended_s = now_s if takes_cap else context.last.cpu_contended_s if exposed else NEVER_S
+    def needs_cap(pod: Pod) -> bool:
+        """The cap ends the waiting, so it stays for as long as the pod is busy."""
+        is_busy = pod.usage.cpu_millis >= config.priority.busy_cpu_millis
+        stalls = (pod.usage.cpu_stall_percent or 0) >= config.priority.stall_percent
+        return stalls or (is_busy and pod.workload.uid in recent_s)
+
+    needy = list(filter(needs_cap, exposed))
+    contended_s = recent_s | {pod.workload.uid: now_s for pod in needy}
     capped: dict[Pod, Explanation] = {}
     limits_millis = []
     if (over := _over_the_trigger(context, batch)) is not None:
         capped, percent = over, config.pool.cpu.usage.target_percent
         limits_millis.append(node.capacity.cpu_millis * percent // 100)
-    if exposed and (takes_cap or was_contended):
-        capped = dict.fromkeys(batch, _why(exposed))
-    if takes_cap:
-        limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, exposed)))
+    if contenders := [pod for pod in exposed if pod.workload.uid in contended_s]:
+        capped = dict.fromkeys(batch, _why(contenders))  # between bursts too, which make no history
+    if needy:
+        limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, needy)))
     others_millis = max(0, node.used.cpu_millis - sum(pod.usage.cpu_millis for pod in capped))
     millis = max(0, min(limits_millis) - others_millis) if limits_millis else None
     since_s = since(context.last.cpu_capped_since_s, now_s, lasting=millis is not None)
@@ -95,9 +96,10 @@ def share_cap(context: Context, cap: Cap, verdicts: Verdicts) -> Mapping[Pod, in
     return {pod: _steadied(pod, millis, floors[pod]) for pod, millis in caps.items()}
 
 
-def _is_exposed(pod: Pod, batch_pods: int) -> bool:
+def _is_exposed(pod: Pod, batch_pods: int, contenders: Collection[str]) -> bool:
     workload, role = pod.workload, pod.settings.role
-    if role is Role.BATCH or (role is Role.NORMAL and pod.usage.cpu_millis < _STIRRING_MILLIS):
+    is_stirring = pod.usage.cpu_millis >= _STIRRING_MILLIS or workload.uid in contenders
+    if role is Role.BATCH or (role is Role.NORMAL and not is_stirring):
         return False
     outweighs = workload.requests.cpu_millis >= _OUTWEIGHS_MILLIS * max(1, batch_pods)
     is_sibling = workload.kind is Kind.POD and workload.qos_class == "Burstable"
@@ -110,10 +112,10 @@ def _wait_millis(pod: Pod) -> int:
     return round(stall * max(1000, pod.usage.cpu_millis / (1 - stall)))
 
 
-def _why(exposed: Sequence[Pod]) -> Explanation:
-    if priority := [pod for pod in exposed if pod.settings.role is Role.PRIORITY]:
+def _why(contenders: Sequence[Pod]) -> Explanation:
+    if priority := [pod for pod in contenders if pod.settings.role is Role.PRIORITY]:
         return Explanation(Reason.PRIORITY_STALLED, titles(priority))
-    return Explanation(Reason.CPU_POOL, f"{titles(exposed)} had to wait for CPU")
+    return Explanation(Reason.CPU_POOL, f"{titles(contenders)} had to wait for CPU")
 
 
 def _over_the_trigger(context: Context, batch: Sequence[Pod]) -> dict[Pod, Explanation] | None:

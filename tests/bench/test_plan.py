@@ -74,7 +74,8 @@ class Turnover:
         self.endings += sum(entry.verb in ("finish", "priority-end") for entry in entries)
 
 
-def test_the_loop_holds_no_more_memory_after_ten_times_as_many_pods():
+def test_the_loop_holds_no_more_memory_after_ten_times_as_many_pods(monkeypatch):
+    monkeypatch.setattr("k3sprio.engine.loop._CPU_SHARE", 1000)  # it need not rest
     box = Turnover()
     tracemalloc.start()
     try:

@@ -53,12 +53,19 @@ def test_a_normal_pod_with_no_requests_does_not_lose_to_batch_work(ns, spinning)
     wait_capped(spinning)
 
 
-def test_the_pods_of_an_indexed_job_are_admitted_together(lab, ns, spinning):
-    ns.start(pods.batch("other", worker(requests=resources("700m", "16Mi"))))
+def test_the_pods_of_an_indexed_job_are_admitted_together(ns, spinning):
+    """Stock would run one of them. Whether all wait or all follow it depends on their timing."""
+    other = ns.start(pods.batch("other", worker(requests=resources("700m", "16Mi"))))
     template = pods.batch("mpi", worker(requests=resources("500m", "16Mi")), subdomain="mpi")
     ns.create(pods.job(template, completionMode="Indexed", completions=3, parallelism=3))
-    wait_for(lambda: [p.phase() for p in ns.pods()] == ["Running"] * 4, 120, "all three to run")
-    assert "gang" in [row["reason"] for row in lab.service.history() if row["action"] == "admit"]
+
+    def gates():
+        return [pod.is_gated() for pod in ns.pods() if pod.name != other.name]
+
+    time.sleep(5)
+    holds(lambda: gates() in ([True] * 3, [False] * 3), 3, "all three share one fate")
+    other.finish()
+    wait_for(lambda: gates() == [False] * 3, REACTION_S, "all three to be admitted")
 
 
 def test_plan_on_a_dump_of_the_node_queues_what_the_service_has_queued(lab, ns, spinning, tmp_path):

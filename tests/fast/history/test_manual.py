@@ -23,7 +23,7 @@ def test_every_action_is_explained():
     assert [verb for verb in Verb if f"`{verb}`" not in MANUAL] == []
 
 
-@pytest.mark.parametrize("table", ["entries", "workloads", "spans", "episodes", "overrides"])
+@pytest.mark.parametrize("table", ["entries", "workloads", "spans", "episodes", "holds"])
 def test_every_column_is_listed(connection, table):
     (line,) = re.findall(rf"^\| `{table}` \|.*", MANUAL, re.MULTILINE)
     columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]

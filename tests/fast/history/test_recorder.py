@@ -91,7 +91,7 @@ def test_a_shorter_retention_takes_effect_on_reload(path, start):
     recorder.reload(HistoryConfig(retention="2h"))
     assert recorder.flush()
     assert [row["name"] for row in History(path).rows()] == ["new"]
-    tables = ("workloads", "spans", "episodes", "overrides")
+    tables = ("workloads", "spans", "episodes", "holds")
     assert [len(sql(path, f"SELECT * FROM {table}")) for table in tables] == [1, 1, 0, 0]
     assert History(path).newest(Filter(search="train")) == []
 

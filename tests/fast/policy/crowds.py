@@ -26,7 +26,7 @@ def crowded(count, *, with_priority):
         )
         for number in range(count)
     ]
-    usage = {each.uid: using("300m", "500Mi") for each in pods if each.working}
+    usage = {each.uid: using("300m", "1Gi") for each in pods if each.working}
     on = node(cpu=count // 4, memory=count * GIB * 6 // 10, swap=count * GIB)
     return snapshot(*pods, on=on, usage=usage)
 

@@ -45,15 +45,25 @@ def test_one_stall_counts_once_however_often_it_is_seen():
     assert {rig.wait(0.05)["job"].cpu_cap_millis for _ in range(20)} == {2000}
 
 
-def test_the_cap_stays_while_that_work_is_busy_and_lets_go_as_fast_as_it_takes():
-    rig = beside(EXPOSED["Guaranteed"])
+@pytest.mark.parametrize(
+    ("kind", "between_bursts", "afterwards"),
+    [
+        ("Guaranteed", "throttle priority-stalled", "throttle priority-running"),
+        ("a normal pod", "throttle cpu-pool", "none room"),
+    ],
+)
+def test_the_cap_stays_while_that_work_is_busy_and_lets_go_as_fast_as_it_takes(
+    kind, between_bursts, afterwards
+):
+    rig = beside(EXPOSED[kind])
     for _ in range(3):
         rig.usage.update(work=using(2, cpu_stall_percent=0), job=using(2))
         assert rig.wait(2)["job"].cpu_cap_millis == rig.wait(600)["job"].cpu_cap_millis == 2000
         rig.usage["work"] = using(0, cpu_stall_percent=0)
         assert rig.wait(2)["job"].cpu_cap_millis is None
-        assert rig.verdict("job") == "throttle priority-stalled", "bursts make no history"
-    assert rig.wait(31).wait().verdict("job") == "throttle priority-running"
+        assert rig.verdict("job") == between_bursts
+        assert rig.plan.cpu_alarms == {"work"}
+    assert rig.wait(31).wait().verdict("job") == afterwards
 
 
 def test_a_normal_pod_that_waits_is_named_and_the_throttle_ends_after_it():
