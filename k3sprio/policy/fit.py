@@ -139,7 +139,8 @@ def _walk(
             yield from ((pod, limit) for pod in gang)
         else:
             # One that takes nothing yet must not keep a large one from running alone.
-            load, one_always_fits = wanted, one_always_fits and not any(p.size_bytes for p in gang)
+            one_always_fits &= wanted == load and not any(pod.size_bytes for pod in gang)
+            load = wanted
 
 
 def _staying_bytes(pod: Pod, context: Context) -> int:

@@ -222,7 +222,7 @@ FULL_DISK = """
 import json, resource, sys
 from pathlib import Path
 from k3sprio.history import recorder as recording
-from k3sprio.model.config import HistoryConfig
+from k3sprio.config.settings import HistoryConfig
 from tests.fast.history.journals import STORY
 
 recording.RETRY_S = 0.01

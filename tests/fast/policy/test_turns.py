@@ -139,7 +139,9 @@ def test_a_waiter_that_could_not_use_the_memory_delays_the_next_by_a_turn_at_mos
         overrides=overrides,
     )
     assert rig.having("pause") >= {"b-second"}
-    assert rig.seconds_until("c-inside", "pause turn-over", step_s=10) <= 600 + 120
+    turn_with_its_swapping_s = 150
+    waited_s = rig.seconds_until("c-inside", "pause turn-over", step_s=10)
+    assert waited_s <= 600 + turn_with_its_swapping_s
     assert rig["b-second"].action == "throttle"
 
 

@@ -10,7 +10,7 @@ from tests.fast.tui.rig import PATIENCE_S, dashboard
 
 
 async def test_the_story_is_told_above_the_dashboard_which_then_closes(monkeypatch):
-    quick = {"MEASURE_S": 0.5, "STARTUP_S": 0.1, "BATCH_CPU_S": 0.3, "LEND_S": 0.1}
+    quick = {"MEASURE_S": 0.5, "STARTUP_S": 0.1, "BATCH_CPU_S": 0.3, "SETTLE_S": 0.1}
     for name, value in quick.items():
         monkeypatch.setattr(story, name, value)
     monkeypatch.setattr(narrated, "LINGER_S", 0.1)
