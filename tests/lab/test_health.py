@@ -53,65 +53,6 @@ def reasons(lab):
     return {problem["reason"] for problem in problems}
 
 
-@pytest.fixture
-def load_table(lab):
-    """Of /dev/mapper/lab, a mapping over a loop device. With no target, it is sound again."""
-    loop = lab.run("truncate -s 64M /run/lab.img && losetup --find --show /run/lab.img")
-    linear = f"linear {loop} 0"
-
-    def load(target=None):
-        lab.run(f"dmsetup load lab --table '0 131072 {target or linear}'")
-        lab.run("dmsetup resume --nolockfs lab")
-
-    lab.run(f"dmsetup create lab --table '0 131072 {linear}'")
-    yield load
-    lab.attempt("umount /dev/mapper/lab; swapoff /dev/mapper/lab; rmdir /mnt/lab")
-    lab.run(f"dmsetup remove --retry lab && losetup --detach {loop} && rm /run/lab.img")
-    lab.service.cli("health clear")
-
-
-@pytest.mark.usefixtures("load_table")
-def test_a_volumes_errors_set_no_condition_and_a_disks_do(lab):
-    lab.service.start(webhook=False)
-    wait_for_status(lab, "FilesystemReadOnly", "False", 120)
-
-    lab.run(
-        "mkdir -p /mnt/lab && mkfs.ext4 -qF /dev/mapper/lab"
-        " && mount -o errors=remount-ro /dev/mapper/lab /mnt/lab"
-        " && echo lab >/sys/fs/ext4/$(basename $(realpath /dev/mapper/lab))/trigger_fs_error"
-    )
-    wait_for(lambda: "VolumeError" in reasons(lab), 30, "the volume's event")
-    assert "FilesystemReadOnly" not in lab.service.status()["sections"]["health"]["summary"]
-
-    disk = lab.run("basename $(findmnt -no SOURCE /)")
-    lab.run(f"echo 'EXT4-fs ({disk}): Remounting filesystem read-only' >/dev/kmsg")
-    wait_for_status(lab, "FilesystemReadOnly", "True", 30)
-
-
-def test_swap_that_fails_is_reported(lab, load_table):
-    def swap_out(unit):
-        reclaim = f"/sys/fs/cgroup/system.slice/{unit}.service/memory.reclaim"
-        lab.attempt(f"for _ in 1 2 3; do echo 16M >{reclaim}; sleep 1; done")
-
-    lab.service.start(webhook=False)
-    wait_for_status(lab, "SwapFailing", "False", 120)
-    lab.run("mkswap /dev/mapper/lab && swapon /dev/mapper/lab")
-    try:
-        for unit in ("lab-lost", "lab-kept"):
-            lab.run(f"systemd-run --unit={unit} --collect sh -c 'trap : USR1; sleep 600 & wait'")
-        swap_out("lab-lost")
-        load_table("error")
-
-        swap_out("lab-kept")
-        wait_for(lambda: "SwapWriteError" in reasons(lab), 30, "the failed write's event")
-        lab.run("systemctl kill --signal=USR1 lab-lost")
-        wait_for_status(lab, "SwapFailing", "True", 30)
-    finally:
-        load_table()
-        lab.attempt("systemctl stop lab-lost lab-kept")
-    assert condition(lab, "DiskFailing")["status"] == "False"
-
-
 def test_journal_file_plugin_and_restart_loop(lab):
     journal = {"plugin": "journald", "source": "journal", "pluginConfig": {"source": "labd"}}
     file = {
@@ -159,3 +100,62 @@ def test_journal_file_plugin_and_restart_loop(lab):
     assert lab.run("cat /sys/fs/cgroup/system.slice/k3sprio.service/cgroup.procs") == str(
         lab.service.pid()
     )
+
+
+@pytest.fixture(scope="module")
+def load_table(lab):
+    """Of /dev/mapper/lab, a mapping over a loop device. With no target, it is sound again."""
+    loop = lab.run("truncate -s 64M /run/lab.img && losetup --find --show /run/lab.img")
+    linear = f"linear {loop} 0"
+
+    def load(target=None):
+        lab.run(f"dmsetup load lab --table '0 131072 {target or linear}'")
+        lab.run("dmsetup resume --nolockfs lab")
+
+    lab.run(f"dmsetup create lab --table '0 131072 {linear}'")
+    lab.spoil()  # swapoff never returns from a device that has lost pages
+    return load
+
+
+@pytest.mark.usefixtures("load_table")
+def test_a_volumes_errors_set_no_condition_and_a_disks_do(lab):
+    lab.service.start(webhook=False)
+    wait_for_status(lab, "FilesystemReadOnly", "False", 120)
+
+    lab.run(
+        "mkdir -p /mnt/lab && mkfs.ext4 -qF /dev/mapper/lab"
+        " && mount -o errors=remount-ro /dev/mapper/lab /mnt/lab"
+        " && echo lab >/sys/fs/ext4/$(basename $(realpath /dev/mapper/lab))/trigger_fs_error"
+    )
+    wait_for(lambda: "VolumeError" in reasons(lab), 30, "the volume's event")
+    assert "FilesystemReadOnly" not in lab.service.status()["sections"]["health"]["summary"]
+
+    disk = lab.run("basename $(findmnt -no SOURCE /)")
+    lab.run(f"echo 'EXT4-fs ({disk}): Remounting filesystem read-only' >/dev/kmsg")
+    wait_for_status(lab, "FilesystemReadOnly", "True", 30)
+    lab.run("umount /mnt/lab")
+    lab.service.cli("health clear")
+
+
+def test_swap_that_fails_is_reported(lab, load_table):
+    def swap_out(unit):
+        reclaim = f"/sys/fs/cgroup/system.slice/{unit}.service/memory.reclaim"
+        lab.attempt(f"for _ in 1 2 3; do echo 16M >{reclaim}; sleep 1; done")
+
+    lab.service.start(webhook=False)
+    wait_for_status(lab, "SwapFailing", "False", 120)
+    lab.run("mkswap /dev/mapper/lab && swapon /dev/mapper/lab")
+    try:
+        for unit in ("lab-lost", "lab-kept"):
+            lab.run(f"systemd-run --unit={unit} --collect sh -c 'trap : USR1; sleep 600 & wait'")
+        swap_out("lab-lost")
+        load_table("error")
+
+        swap_out("lab-kept")
+        wait_for(lambda: "SwapWriteError" in reasons(lab), 30, "the failed write's event")
+        lab.run("systemctl kill --signal=USR1 lab-lost")
+        wait_for_status(lab, "SwapFailing", "True", 30)
+    finally:
+        load_table()
+        lab.attempt("systemctl stop lab-lost lab-kept")
+    assert condition(lab, "DiskFailing")["status"] == "False"
