@@ -42,7 +42,7 @@ def queued_pod(name):
 
 def busy_node():
     return [
-        pod("infer", "priority", cpu_millis=3000, memory_mib=4096, ledger=Resources(0, 4 * GIB)),
+        pod("infer", "priority", cpu_millis=3000, memory_mib=4096, requests=Resources(0, 4 * GIB)),
         pod("train", "batch", cpu_millis=0, swap_mib=900, annotations={"on-priority": "pause"}),
         pod("encode", "batch", cpu_millis=1500, memory_mib=2000),
         pod("web", cpu_millis=200, memory_mib=300),
