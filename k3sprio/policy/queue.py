@@ -136,11 +136,11 @@ class _Queue:
         peers, gang = room.gangs.get(pod.gang), self._waiting[pod.gang]
         is_whole = peers is None and _requests(gang).fits_in(allocatable)
         pods = gang if is_whole else [pod]
-        no_swap, no_room = room.lacks_swap(pods), room.lacks(_requests(pods))
-        if not (no_swap or no_room):
-            return True, Explanation(
-                Reason.BACKFILL, titles(self._passed)
-            ) if self._passed else Explanation(Reason.ROOM)
+        no_swap = room.lacks_swap(pods)
+        if not (lacking := no_swap or room.lacks(_requests(pods))):
+            if self._passed:
+                return True, Explanation(Reason.BACKFILL, titles(self._passed))
+            return True, Explanation(Reason.ROOM)
         if peers is not None and (peers + pod.workload.ledger).fits_in(allocatable):
             return True, Explanation(Reason.GANG)
         old = None if pod.superseded else self._replaceable.pop(deployment_of(pod), None)
@@ -152,7 +152,7 @@ class _Queue:
             if not no_swap:
                 return True, Explanation(Reason.WAITED_LONG)
             self._closed = Explanation(Reason.BEHIND_OTHERS, pod.workload.title)
-        return False, no_swap or no_room or Explanation(Reason.NO_ROOM)
+        return False, lacking
 
     def _is_starved(self, pods: Sequence[Pod]) -> bool:
         """Whether the first Job in line is overdue, and waits for nothing that it can wait out.
@@ -164,7 +164,7 @@ class _Queue:
             return False
         ahead = [each for each in self._room.pods if _is_ahead(each, pod)]
         endless = [each for each in self._room.pods if _may_never_end(each, context.now_s)]
-        if _Room(context, endless, self._displaced).lacks_swap(pods) if endless else None:
+        if endless and _Room(context, endless, self._displaced).lacks_swap(pods):
             return False  # no end of other work would help, so it is not the first
         self._has_first = True
         if not lasted(pod.state.held_s, context.now_s, pod.settings.max_pause_s):
