@@ -35,7 +35,8 @@ KEPT_PER_LAYER = 4
 DEBIAN_PACKAGES = (
     "systemd,systemd-sysv,udev,dbus,kmod,procps,iproute2,iptables,openssh-server,curl,tmux,"
     "initramfs-tools,zstd,containerd,runc,containernetworking-plugins,"
-    "python3,python3-venv,cryptsetup,e2fsprogs,xfsprogs,btrfs-progs,busybox-static,tzdata"
+    "python3,python3-venv,cryptsetup,e2fsprogs,xfsprogs,btrfs-progs,busybox-static,tzdata,"
+    "iperf3,nut-server,unattended-upgrades"
 )
 
 # The initrd needs only to find the disk. A full one is slow to build and to unpack.
@@ -250,5 +251,9 @@ def _disk(
     host("chroot", root, "systemctl", "enable", "kubelet", "containerd", "ssh", "systemd-networkd")
     timers = "apt-daily", "apt-daily-upgrade", "dpkg-db-backup", "e2scrub_all", "fstrim"
     host("chroot", root, "systemctl", "mask", *(f"{timer}.timer" for timer in timers))
+    # The tests that need these start them.
+    idle = "unattended-upgrades", "nut.target", "nut-server", "nut-monitor", "nut-driver.target"
+    idle += "nut-driver-enumerator", "nut-driver-enumerator.path"
+    host("chroot", root, "systemctl", "disable", *idle)
     host("mkfs.ext4", "-q", "-E", "lazy_itable_init=0", "-d", root, folder / "disk.img", DISK_SIZE)
     shutil.rmtree(root)
