@@ -46,7 +46,7 @@ groups:
           summary: Priority work took over 30 s to start, on average. Image pulls count.
 
       - alert: K3sprioPriorityInSwap
-        expr: k3sprio_pod_swap_bytes{role="priority"} > 0
+        expr: k3sprio_priority_swap_bytes > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -1,7 +1,6 @@
 """The webhook as the service runs it: its listener, its registration, and how it is doing."""
 
 import logging
-import ssl
 import subprocess
 import threading
 import time
@@ -12,6 +11,7 @@ from k3sprio.admission import certificate, webhook
 from k3sprio.admission.lookups import CoalescingReader
 from k3sprio.admission.patches import Patch
 from k3sprio.admission.registration import TIMEOUT_S, Registration, webhook_configuration
+from k3sprio.admission.updates import Updates
 from k3sprio.config.settings import Config
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
@@ -44,7 +44,7 @@ class Admitter:
         self._api, self._config, self._peers = api, config, peers
         self._usable_swap_bytes = usable_swap_bytes
         self._reader = CoalescingReader(api, TIMEOUT_S)
-        self._turn = threading.Lock()
+        self._turn, self._updates = threading.Lock(), Updates()
         self._server: webhook.WebhookServer | None = None
         self._registration: Registration | None = None
         self._port = config().webhook.port
@@ -52,8 +52,8 @@ class Admitter:
         self._had_peers = False
 
     def start(self) -> None:
-        pinned = self._listen()
-        configuration = partial(self._configuration, pinned) if pinned else None
+        identity = self._listen()
+        configuration = partial(self._configuration, identity) if identity else None
         self._registration = Registration(self._api, configuration)
         self._registration.start()
 
@@ -85,7 +85,7 @@ class Admitter:
     def patch_for(self, request: Json) -> Patch:
         """New pods take turns: however many wait, they are one thread's work beside the loop."""
         if request["operation"] != "CREATE":  # it takes no lookup
-            return webhook.mutate(self._api, request, self._config(), 0)
+            return self._updates.review(request, time.monotonic())
         arrived_s = webhook.ARRIVED_S.get(time.monotonic())
         if self._peers() or (self._turn.locked() and self._is_not_batch(request)):
             return []
@@ -105,10 +105,9 @@ class Admitter:
         pod = self._from_cache(webhook.workload_in(request))
         return pod is not None and settings_of(pod, self._config()).role is not Role.BATCH
 
-    def _listen(self) -> bytes | None:
-        """The certificate to pin, if there is a listener."""
+    def _listen(self) -> certificate.Identity | None:
         try:
-            tls, pinned = _identity()
+            identity = _identity()
         except (OSError, subprocess.SubprocessError) as error:
             self._trouble = (
                 f"The webhook has no certificate ({error}), {_NOT_QUEUED}. "
@@ -116,7 +115,9 @@ class Admitter:
             )
             return None
         try:
-            self._server = webhook.WebhookServer(self._port, tls, self.patch_for)
+            self._server = webhook.WebhookServer(
+                self._port, identity.tls, identity.secret_path, self.patch_for
+            )
         except OSError as error:
             self._trouble = (
                 f"The webhook cannot listen on port {self._port} ({error.strerror or error}), "
@@ -124,13 +125,14 @@ class Admitter:
             )
             return None
         self._server.start()
-        return pinned
+        return identity
 
-    def _configuration(self, pinned: bytes) -> Json:
-        return webhook_configuration(self._config(), self._port, pinned)
+    def _configuration(self, identity: certificate.Identity) -> Json:
+        url = f"https://127.0.0.1:{self._port}{identity.secret_path}"
+        return webhook_configuration(self._config(), url, identity.certificate)
 
 
-def _identity() -> tuple[ssl.SSLContext, bytes]:
+def _identity() -> certificate.Identity:
     try:
         names.STATE_DIR.mkdir(exist_ok=True)
         return certificate.load_or_create(names.STATE_DIR / _CERTIFICATE)

@@ -3,18 +3,26 @@
 A box without a clock battery boots in 1970, and nobody comes by to renew anything.
 """
 
+import hashlib
 import ssl
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from k3sprio.files.atomic import write_atomically
 
 _CERTIFICATE_MARK = b"-----BEGIN CERTIFICATE-----"
 
 
-def load_or_create(path: Path) -> tuple[ssl.SSLContext, bytes]:
-    """A server context, and the certificate to pin. The file holds the key too."""
+class Identity(NamedTuple):
+    tls: ssl.SSLContext
+    certificate: bytes  # to pin
+    secret_path: str  # of the webhook's URL; it lasts as long as the key
+
+
+def load_or_create(path: Path) -> Identity:
+    """The file holds the key too."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.num_tickets = 0  # the API server never resumes a session
@@ -27,7 +35,8 @@ def load_or_create(path: Path) -> tuple[ssl.SSLContext, bytes]:
         made = subprocess.run(command, cwd=home, stdout=subprocess.PIPE, check=True)
         write_atomically(path, made.stdout, 0o600)
         context.load_cert_chain(path)
-    return context, _CERTIFICATE_MARK + path.read_bytes().partition(_CERTIFICATE_MARK)[2]
+    key, mark, certificate = path.read_bytes().partition(_CERTIFICATE_MARK)
+    return Identity(context, mark + certificate, f"/{hashlib.sha256(key).hexdigest()[:32]}")
 
 
 def _create() -> bytes:

@@ -24,10 +24,11 @@ from k3sprio.runtime.precedence import urgently
 
 MAX_BODY_BYTES = 8 * MIB  # two pods of the API server's largest size, and some
 USUAL_BODY_BYTES = 256 * KIB  # to hold more, a connection needs one of a few places
+_LONGEST_PATH = 256
 _MAX_STREAMS = 1024  # beyond this the API server opens more connections
 
-# From a body, and when it arrived on the monotonic clock, to a status, a content type and a body.
-Answer = Callable[[bytes, float], tuple[HTTPStatus, str, bytes]]
+# From a path, a body and its monotonic time of arrival, to a status, a content type and a body.
+Answer = Callable[[bytes, bytes, float], tuple[HTTPStatus, str, bytes]]
 
 
 class Session:
@@ -37,10 +38,11 @@ class Session:
         self._link, self._answer, self._places = link, answer, places
         self._has_place = False
         self._bodies: dict[int, bytearray] = {}  # by stream
+        self._paths: dict[int, bytes] = {}
         self._arrived_s: dict[int, float] = {}  # those that are whole
         self._poller = select.poll()
         self._poller.register(link, select.POLLIN)
-        # Requests are told apart by their bodies alone, and checking headers takes time.
+        # Of the headers only the path matters, and checking them takes time.
         unchecked = H2Configuration(
             client_side=False,
             validate_inbound_headers=False,
@@ -89,6 +91,7 @@ class Session:
     def _take(self, event: events.Event) -> None:
         if isinstance(event, events.RequestReceived):
             self._bodies[event.stream_id] = bytearray()
+            self._paths[event.stream_id] = dict(event.headers).get(b":path", b"")[:_LONGEST_PATH]
         elif isinstance(event, events.DataReceived):
             self._http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             if event.stream_id in self._bodies:
@@ -99,11 +102,14 @@ class Session:
             self._arrived_s[event.stream_id] = time.monotonic()
         elif isinstance(event, events.StreamReset):
             self._bodies.pop(event.stream_id, None)
+            self._paths.pop(event.stream_id, None)
             self._arrived_s.pop(event.stream_id, None)
 
     def _respond(self, stream: int) -> None:
         asked = bytes(self._bodies.pop(stream))
-        status, content_type, body = self._answer(asked, self._arrived_s.pop(stream))
+        status, content_type, body = self._answer(
+            self._paths.pop(stream), asked, self._arrived_s.pop(stream)
+        )
         if len(body) > self._http.local_flow_control_window(stream):
             self._refuse(stream)  # the API server's window is larger than any pod
             return
@@ -116,6 +122,7 @@ class Session:
 
     def _refuse(self, stream: int) -> None:
         self._bodies.pop(stream, None)
+        self._paths.pop(stream, None)
         with suppress(StreamClosedError):
             self._http.reset_stream(stream, ErrorCodes.ENHANCE_YOUR_CALM)
 

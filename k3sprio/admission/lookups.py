@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from k3sprio.admission.pins import NamespaceConstraints
+from k3sprio.admission.resizes import Kubelet
 from k3sprio.kube import context, kinds
 from k3sprio.kube.client import Api, ApiError, Reader
 from k3sprio.model.workloads import Json, Owner, Workload
@@ -44,12 +46,14 @@ def namespace_constraints(api: Reader, pod: Workload) -> NamespaceConstraints:
     )
 
 
-def has_limited_swap(api: Api, node_name: str) -> bool:
-    try:
-        kubelet = api.get(f"/api/v1/nodes/{node_name}/proxy/configz")["kubeletconfig"]
-    except ApiError:
-        return False  # the default
-    return bool((kubelet.get("memorySwap") or {}).get("swapBehavior") == "LimitedSwap")
+def kubelet_of(api: Api, pod: Workload) -> Kubelet:
+    version, swap = "", Json()
+    with suppress(ApiError):
+        version = str(api.get("/version")["gitVersion"])
+    with suppress(ApiError):
+        config = api.get(f"/api/v1/nodes/{pod.node_name or '-'}/proxy/configz")["kubeletconfig"]
+        swap = config.get("memorySwap") or {}
+    return Kubelet(version, swap.get("swapBehavior") == "LimitedSwap")
 
 
 class CoalescingReader(Reader):

@@ -1,20 +1,22 @@
-"""How far a batch pod's requests are lowered and its probes' thresholds raised, as patches."""
+"""How far a batch pod's requests are lowered, and its thresholds and deadline raised."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from k3sprio.admission.pins import NamespaceConstraints, Pin, least_request, pins
+from k3sprio.kube import deadlines
 from k3sprio.model import names
+from k3sprio.model.deadlines import RAISED_DEADLINE_S
 from k3sprio.model.ledger import (
+    BY_QUOTA,
     RAISED_THRESHOLD,
     TOKEN,
     WHOLE_POD,
     Block,
     Ledger,
     blocks,
-    held_requests,
+    ledger_of,
     pod_total,
     quantities_of,
 )
@@ -26,12 +28,11 @@ from k3sprio.model.workloads import (
     ProbeType,
     Resource,
     Resources,
-    Role,
     Workload,
 )
 
 _MOST_ANNOTATION_BYTES = 256 * KIB  # the API server refuses a pod with more
-_RESIZES_EVERY_BLOCK_FROM = 36  # Kubernetes 1.36 added init containers and pod-level resources
+LEDGER_POINTER = "/metadata/annotations/" + names.LEDGER_ANNOTATION.replace("/", "~1")
 
 Patch = list[Json]
 _Thresholds = Mapping[str, Mapping[ProbeType, int]]  # by container
@@ -51,12 +52,12 @@ def lower(
     usable_swap_bytes: int,
     also_pinned: Iterable[Pin] = (),
     *,
-    may_raise_probes: bool = True,
+    is_new: bool = True,
 ) -> Lowering:
     """Requests only ever go down, so doing this twice is the same as doing it once."""
     spec, found = pod["spec"], ledger_of(pod)
     ledger = found.covering({block.name: block.requests for block in blocks(spec)})
-    thresholds = _thresholds(spec, found, raising=may_raise_probes and not settings.keep_probes)
+    thresholds = _thresholds(spec, found, raising=is_new and not settings.keep_probes)
     total = pod_total(spec, ledger)
     pinned = dict([*pins(spec, workload, around), *also_pinned])
     if settings.keep_requests:
@@ -90,7 +91,26 @@ def lower(
         whole, containers = blocks(spec)[-1].requests, pod_total(spec, requests)
         requests[WHOLE_POD] = Resources(*(min(whole[each], containers[each]) for each in Resource))
     kept = {resource: why for resource, why in (kept | pinned).items() if total[resource]}
-    return Lowering(Ledger(ledger, kept, thresholds), requests)
+    first = Ledger(ledger, kept, thresholds)
+    if (deadline_s := deadlines.in_force_s(pod)) == RAISED_DEADLINE_S:
+        first = replace(first, deadline_s=found.deadline_s, extension=found.extension)
+    elif is_new and not settings.keep_deadline:
+        first = replace(first, deadline_s=deadline_s)
+    if is_new and all(kept.get(each, "").startswith(BY_QUOTA) for each in Resource):
+        requests = burstable(spec, requests, around)  # so that they can be lent
+    return Lowering(first, requests)
+
+
+def burstable(
+    spec: Json, requests: Mapping[str, Resources], around: NamespaceConstraints
+) -> dict[str, Resources]:
+    """A millicore less, if they would make the pod Guaranteed. No resize may change its class."""
+    main = next(block for block in blocks(spec) if not block.runs_first)
+    less = requests[main.name] - Resources(cpu_millis=1)
+    least_millis, _ = least_request(Resource.CPU, main.limits, around)
+    is_guaranteed = all(requests[block.name] == block.limits for block in blocks(spec))
+    is_allowed = less.cpu_millis >= max(1, least_millis) and WHOLE_POD not in requests
+    return {**requests, main.name: less} if is_guaranteed and is_allowed else dict(requests)
 
 
 def _thresholds(spec: Json, found: Ledger, *, raising: bool) -> _Thresholds:
@@ -120,80 +140,15 @@ def _needs(
     yield Resource.CPU, probe_millis, "the kubelet still enforces its liveness probe"
 
 
-def lower_in_place(
-    pod: Json,
-    workload: Workload,
-    settings: Settings,
-    around: NamespaceConstraints,
-    usable_swap_bytes: int,
-    *,
-    limited_swap: bool = False,
-    kubernetes_version: str = "",
-) -> Lowering:
-    """As `lower`, for a pod that already runs. Its probes cannot be changed."""
-    spec, minor = pod["spec"], _minor(kubernetes_version)
-    pinned = _resize_pins(spec, workload, minor, limited_swap=limited_swap)
-    lowering = lower(
-        pod, workload, settings, around, usable_swap_bytes, pinned, may_raise_probes=False
-    )
-    if minor >= _RESIZES_EVERY_BLOCK_FROM:
-        return lowering
-    requests = {**lowering.requests, **{b.name: b.requests for b in blocks(spec) if b.runs_first}}
-    stuck = pod_total(spec, requests) - pod_total(spec, lowering.requests)
-    kept = {
-        each: "an init container cannot be resized; recreate it" for each in Resource if stuck[each]
-    }
-    return Lowering(replace(lowering.ledger, kept={**lowering.ledger.kept, **kept}), requests)
-
-
-def _minor(version: str) -> int:
-    return int(match[1]) if (match := re.match(r"v?1\.(\d+)", version)) else 0
-
-
-def needs_adoption(workload: Workload, settings: Settings) -> bool:
-    settled = workload.working and not workload.deleting and not workload.warming_up
-    return settings.role is Role.BATCH and settled and holds_unexplained_requests(workload)
-
-
-def holds_unexplained_requests(workload: Workload) -> bool:
-    return any(resource not in workload.kept for resource in held_requests(workload))
-
-
-def _resize_pins(
-    spec: Json, workload: Workload, minor: int, *, limited_swap: bool
-) -> Iterator[Pin]:
-    """What keeps a running pod's requests from being lowered in place."""
-    for resource in Resource:
-        if workload.qos_class == "Guaranteed":
-            yield resource, "a Guaranteed pod cannot be resized; recreate it"
-        elif spec.get("resources") and minor < _RESIZES_EVERY_BLOCK_FROM:
-            yield resource, "pod-level resources cannot be resized; recreate it"
-    if spec.get("resources") and minor == _RESIZES_EVERY_BLOCK_FROM:
-        yield (
-            Resource.MEMORY,
-            "Kubernetes 1.36 ignores a resize of pod-level memory; recreate it",
-        )
-    if limited_swap:
-        yield Resource.MEMORY, "the kubelet's LimitedSwap forbids the resize; recreate it"
-    for block in blocks(spec):
-        for policy in block.holder.get("resizePolicy") or ():
-            if policy["restartPolicy"] == "RestartContainer":
-                yield Resource(policy["resourceName"]), "a resize would restart it"
-
-
-def may_be_gated(spec: Json, workload: Workload) -> bool:
-    """A gate is refused beside a node name, and a Job's deadline would run on behind one."""
-    not_its_own = workload.deadline_s not in (None, spec.get("activeDeadlineSeconds"))
-    return not (workload.node_name or workload.job_deadline_s or not_its_own)
-
-
 def creation_patch(pod: Json, workload: Workload, lowering: Lowering) -> Patch:
     spec = pod["spec"]
     if not _has_room_for(lowering.ledger, pod):
         return []
     patch = [*ledger_patch(pod, lowering.ledger), *_requests_patch(blocks(spec), lowering.requests)]
     patch += _probes_patch(blocks(spec), lowering.ledger.failure_thresholds)
-    if may_be_gated(spec, workload) and not workload.gated:
+    if lowering.ledger.deadline_s and deadlines.in_force_s(pod) != RAISED_DEADLINE_S:
+        patch.append(deadline_patch(RAISED_DEADLINE_S))
+    if not (workload.node_name or workload.gated):  # a gate is refused beside a node name
         gates = [*(spec.get("schedulingGates") or ()), {"name": names.GATE}]
         patch.append({"op": "add", "path": "/spec/schedulingGates", "value": gates})
     return patch
@@ -213,8 +168,12 @@ def applied(pod: Json, patch: Patch) -> Json:
     return pod
 
 
-def resize_patch(pod: Json, lowering: Lowering) -> Patch:
-    return _requests_patch(blocks(pod["spec"]), lowering.requests)
+def resize_patch(pod: Json, requests: Mapping[str, Resources]) -> Patch:
+    return _requests_patch(blocks(pod["spec"]), requests)
+
+
+def deadline_patch(deadline_s: int) -> Json:
+    return {"op": "add", "path": f"/spec/{deadlines.FIELD}", "value": deadline_s}
 
 
 def update_patch(pod: Json, old_pod: Json) -> Patch:
@@ -233,11 +192,12 @@ def update_patch(pod: Json, old_pod: Json) -> Patch:
     patch = _requests_patch(resent, before)
     raised = _thresholds(old_pod["spec"], ledger, raising=False)
     patch += _probes_patch(blocks(pod["spec"]), raised)
+    deadline_s, sent = deadlines.in_force_s(pod), ledger_of(pod)
+    is_given_back = sent != Ledger() and not sent.deadline_s  # which k3sprio does in one write
+    if ledger.deadline_s and deadline_s not in (None, RAISED_DEADLINE_S) and not is_given_back:
+        ledger = replace(ledger, deadline_s=deadline_s)
+        patch.append(deadline_patch(RAISED_DEADLINE_S))
     return [*ledger_patch(pod, ledger), *patch] if patch else []
-
-
-def ledger_of(pod: Json) -> Ledger:
-    return Ledger.parse((pod["metadata"].get("annotations") or {}).get(names.LEDGER_ANNOTATION))
 
 
 def ledger_patch(pod: Json, ledger: Ledger) -> Patch:
@@ -246,8 +206,7 @@ def ledger_patch(pod: Json, ledger: Ledger) -> Patch:
     if not pod["metadata"].get("annotations"):
         value = {names.LEDGER_ANNOTATION: ledger.text()}
         return [{"op": "add", "path": "/metadata/annotations", "value": value}]
-    path = "/metadata/annotations/" + names.LEDGER_ANNOTATION.replace("/", "~1")
-    return [{"op": "add", "path": path, "value": ledger.text()}]
+    return [{"op": "add", "path": LEDGER_POINTER, "value": ledger.text()}]
 
 
 def _has_room_for(ledger: Ledger, pod: Json) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from k3sprio.model.ledger import resources_of
+from k3sprio.kube.context import read_autoscaler
+from k3sprio.model.ledger import BY_QUOTA, resources_of
 from k3sprio.model.quantities import parse_quantity
 from k3sprio.model.workloads import Json, Owner, Resource, Resources, Workload
 
@@ -23,17 +24,17 @@ class NamespaceConstraints:
 
 
 def pins(spec: Json, workload: Workload, around: NamespaceConstraints) -> Iterator[Pin]:
+    """Of several on one request, the last counts. A quota's comes first, since it can be lifted."""
     for quota in around.quotas:
         hard = quota["spec"].get("hard") or {}
         for resource in Resource:
             if (resource in hard or f"requests.{resource}" in hard) and in_scope(quota, spec):
                 why = "counts it even while paused, and may refuse priority pods in its namespace"
-                yield resource, f"ResourceQuota {quota['metadata']['name'][:100]} {why}"
+                yield resource, f"{BY_QUOTA}{quota['metadata']['name'][:100]} {why}"
     for autoscaler in around.autoscalers:
-        target = autoscaler["spec"]["scaleTargetRef"]
-        if Owner(target["kind"], target["name"]) in workload.owners:
-            for resource in _utilizations(autoscaler["spec"]):
-                yield resource, f"the autoscaler {autoscaler['metadata']['name']} scales by it"
+        _, scaled, resources = read_autoscaler(autoscaler)
+        for resource in resources if scaled in workload.owners else ():
+            yield resource, f"the autoscaler {autoscaler['metadata']['name']} scales by it"
     for autoscaler in around.vertical_autoscalers:
         target = autoscaler["spec"].get("targetRef") or {}
         if Owner(target.get("kind", ""), target.get("name", "")) in workload.owners:
@@ -85,15 +86,6 @@ def in_scope(quota: Json, spec: Json, ruled_out: Iterable[str] = ()) -> bool:
         if each["scopeName"] == "PriorityClass" and not outcomes.get(each["operator"], True):
             return False
     return True
-
-
-def _utilizations(spec: Json) -> Iterator[Resource]:
-    if not spec.get("metrics"):
-        yield Resource.CPU  # the default metric
-    for metric in spec.get("metrics") or ():
-        source = metric.get("resource") or metric.get("containerResource") or {}
-        if source.get("name") in list(Resource) and source["target"]["type"] == "Utilization":
-            yield Resource(source["name"])
 
 
 def _kept_in_range(spec: Json) -> list[Resource]:

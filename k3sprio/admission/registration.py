@@ -18,6 +18,7 @@ _WEBHOOK = f"{WEBHOOKS}/{names.WEBHOOK_CONFIGURATION}"
 # A Job waits for each batch of its pods, so a patient API server slows a burst to our pace. It
 # gives a whole creation 34 s. A service that is down refuses at once, and a hung one is killed.
 TIMEOUT_S = 25
+_STATUS_TIMEOUT_S = 5  # the kubelet writes the status of one pod at a time
 _MOST_TAKEOVERS = 3
 _LABELS = {"app.kubernetes.io/managed-by": "k3sprio"}
 _CLASS_VALUES = {names.PRIORITY_CLASS: names.PRIORITY_CLASS_VALUE, names.BATCH_CLASS: 0}
@@ -34,21 +35,27 @@ def priority_class(name: str) -> Json:
     }
 
 
-def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json:
-    def webhook(name: str, operation: str, condition: str, *namespaces: Json) -> Json:
+def webhook_configuration(config: Config, url: str, certificate: bytes) -> Json:
+    def webhook(
+        name: str, operation: str, condition: str, *namespaces: Json, of: str = "pods"
+    ) -> Json:
         not_system = _selects("kubernetes.io/metadata.name", "NotIn", names.SYSTEM_NAMESPACE)
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        rule = {
+            "apiGroups": ["batch" if of == "jobs" else ""],
+            "apiVersions": ["v1"],
+            "resources": [of],
+        }
         return {
             "name": f"{name}.k3sprio.io",
             "clientConfig": {
-                "url": f"https://127.0.0.1:{port}/pods",
+                "url": url,
                 "caBundle": base64.b64encode(certificate).decode(),
             },
             "rules": [{**rule, "operations": [operation], "scope": "Namespaced"}],
             "namespaceSelector": {"matchExpressions": [not_system, *namespaces]},
             "matchConditions": [{"name": "batch", "expression": condition}],
             "failurePolicy": "Ignore",
-            "timeoutSeconds": TIMEOUT_S,
+            "timeoutSeconds": _STATUS_TIMEOUT_S if of == "pods/status" else TIMEOUT_S,
             "sideEffects": "None",
             "reinvocationPolicy": "IfNeeded",  # another webhook may add a sidecar after us
             "admissionReviewVersions": ["v1"],
@@ -69,6 +76,9 @@ def webhook_configuration(config: Config, port: int, certificate: bytes) -> Json
             ),
             webhook("owners", "CREATE", by_owner, _selects(names.ROLE_LABEL, "NotIn", Role.BATCH)),
             webhook("updates", "UPDATE", selectors.resends_requests()),
+            webhook("statuses", "UPDATE", selectors.readies_or_preempts(), of="pods/status"),
+            webhook("deadlines", "UPDATE", selectors.changes_deadline(), of="jobs"),
+            webhook("replacements", "DELETE", selectors.replaces_job(), of="jobs"),
         ],
     }
 

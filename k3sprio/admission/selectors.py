@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterable
 
 from k3sprio.config.settings import Config, Match
+from k3sprio.kube import deadlines
 from k3sprio.model import names
+from k3sprio.model.ledger import BY_QUOTA
 from k3sprio.model.workloads import Role
 
 _CLASS = '(has(object.spec.priorityClassName) ? object.spec.priorityClassName : "")'
 _PRIORITY = "(has(object.spec.priority) ? object.spec.priority : 0)"
+_CRONJOB_CONTROLLER = "system:serviceaccount:kube-system:cronjob-controller"
 _OWNED = "has(object.metadata.ownerReferences)"
 
 
@@ -36,13 +39,48 @@ def may_inherit_from_owner() -> str:
 
 
 def resends_requests() -> str:
-    """True of an update that changes the containers of a pod with a ledger."""
+    """True of an update that changes the containers or the deadline of a pod with a ledger."""
     differs = "object.spec.{0} != oldObject.spec.{0}"
     optional = f"(has(object.spec.{{0}}) && has(oldObject.spec.{{0}}) && {differs})"
-    changes = [differs.format("containers"), *map(optional.format, ("initContainers", "resources"))]
-    annotations = "oldObject.metadata.annotations"
-    ledger = _text(names.LEDGER_ANNOTATION)
-    return f"has({annotations}) && {ledger} in {annotations} && ({' || '.join(changes)})"
+    fields = ("initContainers", "resources", deadlines.FIELD)
+    changes = [differs.format("containers"), *map(optional.format, fields)]
+    return f'{_ledger("oldObject")} != "" && ({" || ".join(changes)})'
+
+
+def readies_or_preempts() -> str:
+    """True if a pod is to lose our Ready condition, or to be preempted with requests to lend."""
+    readies = (
+        f"{_label(names.STATE_LABEL, 'paused')} && {_has_reason('oldObject', names.PAUSED_REASON)}"
+        f" && !{_has_reason('object', names.PAUSED_REASON)}"
+    )
+    preempted = "PreemptionByScheduler"
+    preempts = (
+        f"{_ledger('oldObject')}.contains({_text(BY_QUOTA)}) && {_has_reason('object', preempted)}"
+        f" && !{_has_reason('oldObject', preempted)}"
+    )
+    return f"({readies}) || ({preempts})"
+
+
+def changes_deadline() -> str:
+    return f'{_ledger("object")} != "" || {_ledger("oldObject")} != ""'
+
+
+def replaces_job() -> str:
+    """A finished Job's ledger is taken off, so one that is only cleaned up does not match."""
+    return (
+        f'request.userInfo.username == {_text(_CRONJOB_CONTROLLER)} && {_ledger("oldObject")} != ""'
+    )
+
+
+def _ledger(item: str) -> str:
+    annotations, key = f"{item}.metadata.annotations", _text(names.LEDGER_ANNOTATION)
+    return f'(has({annotations}) && {key} in {annotations} ? {annotations}[{key}] : "")'
+
+
+def _has_reason(pod: str, reason: str) -> str:
+    conditions = f"{pod}.status.conditions"
+    matches = f"has(c.reason) && c.reason == {_text(reason)}"
+    return f"(has({conditions}) && {conditions}.exists(c, {matches}))"
 
 
 def _match(match: Match) -> str:

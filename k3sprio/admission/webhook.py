@@ -1,6 +1,7 @@
-"""The mutating webhook. It allows every pod; when in any doubt, it changes nothing."""
+"""The mutating webhook. It allows every new pod; when in any doubt, it changes nothing."""
 
 import base64
+import hmac
 import json
 import logging
 import ssl
@@ -12,6 +13,7 @@ from contextvars import ContextVar
 from http import HTTPStatus
 
 from k3sprio.admission import http2, lookups, patches
+from k3sprio.admission.updates import RefusedError
 from k3sprio.config.settings import Config
 from k3sprio.kube.client import ApiError, Reader
 from k3sprio.kube.pods import parse_pod
@@ -37,8 +39,6 @@ def workload_in(request: Json) -> Workload:
 
 def mutate(api: Reader, request: Json, config: Config, usable_swap_bytes: int) -> patches.Patch:
     pod = request["object"]
-    if request["operation"] == "UPDATE":
-        return patches.update_patch(pod, request["oldObject"])
     workload = lookups.complete(api, workload_in(request))
     settings = settings_of(workload, config)
     if settings.role is not Role.BATCH:
@@ -49,11 +49,13 @@ def mutate(api: Reader, request: Json, config: Config, usable_swap_bytes: int) -
 
 
 def answer(review: Json, patch_for: Callable[[Json], patches.Patch]) -> Json:
-    response = {"uid": review["request"]["uid"], "allowed": True}
+    response: Json = {"uid": review["request"]["uid"], "allowed": True}
     try:
         if patch := patch_for(review["request"]):
             response["patchType"] = "JSONPatch"
             response["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+    except RefusedError as refusal:
+        response |= {"allowed": False, "status": {"code": 403, "message": str(refusal)}}
     except ApiError as error:
         log.warning("The webhook let a pod through without queueing it: %s", error)
     except Exception:  # the pod is not validated yet, so it can hold anything
@@ -67,11 +69,12 @@ class WebhookServer(HttpServer):
     max_connections = 384
 
     def __init__(
-        self, port: int, tls: ssl.SSLContext, patch_for: Callable[[Json], patches.Patch]
+        self, port: int, tls: ssl.SSLContext, path: str, patch_for: Callable[[Json], patches.Patch]
     ) -> None:
+        """Any local user can connect, so the path is a secret that only the API server is told."""
         tls.set_alpn_protocols(["h2", "http/1.1"])
         super().__init__("127.0.0.1", port, _Handler, tls)
-        self.patch_for = patch_for
+        self.secret_path, self.patch_for = path.encode(), patch_for
         self.large_reviews = threading.Semaphore(_MOST_LARGE_REVIEWS)  # bounds the memory
 
     def handle_request(self) -> None:
@@ -104,10 +107,12 @@ class _Handler(Handler):
         with self.server.large_reviews if size_bytes > http2.USUAL_BODY_BYTES else nullcontext():
             body = self.rfile.read(size_bytes)
             with urgently():
-                reply = self._review(body, time.monotonic())
+                reply = self._review(self.path.encode(), body, time.monotonic())
         self.reply(*reply)
 
-    def _review(self, body: bytes, arrived_s: float) -> tuple[HTTPStatus, str, bytes]:
+    def _review(self, path: bytes, body: bytes, arrived_s: float) -> tuple[HTTPStatus, str, bytes]:
+        if not hmac.compare_digest(path.partition(b"?")[0], self.server.secret_path):
+            return HTTPStatus.NOT_FOUND, self.error_content_type, b"Not found\n"
         self.server.note_call(self.connection)
         ARRIVED_S.set(arrived_s)
         try:

@@ -30,6 +30,10 @@ def release(
         bool, typer.Option("--gates", help="If the service is off, admit queued pods that fit.")
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="With --gates: wait to admit all.")] = False,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", help="As --wait, and go on enforcing probes and deadlines."),
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="With --gates: admit all at once.")
     ] = False,
@@ -37,15 +41,15 @@ def release(
     as_json: JsonFlag = False,
 ) -> None:
     """Let all batch work run. A running service restrains none for 10 minutes, or for --for."""
-    if (wait or force) and not gates:
-        raise typer.BadParameter("--wait and --force go with --gates")
+    if (wait or watch or force) and not gates:
+        raise typer.BadParameter("--wait, --watch and --force go with --gates")
     answer = None if local or gates else _ask_service(for_s)
     restored: list[str] = []
     failures: list[str] = []
     lifted: list[str] = []
     waiting: list[str] = []
     if gates:
-        lifted, waiting = _lift_gates(kubeconfig, wait, force)
+        lifted, waiting = _lift_gates(kubeconfig, wait or watch, watch, force)
         answer = f"Admitted {len(lifted)} queued pods."
         if waiting:
             answer += f" No room yet for {', '.join(waiting)}. Add --wait, or --force."
@@ -83,24 +87,29 @@ def _restore() -> tuple[list[str], list[str]]:
     return result.restored, result.failures
 
 
-def _lift_gates(kubeconfig: Path | None, wait: bool, force: bool) -> tuple[list[str], list[str]]:
+def _lift_gates(
+    kubeconfig: Path | None, wait: bool, watch: bool, force: bool
+) -> tuple[list[str], list[str]]:
     from k3sprio.admission.gates import lift_gates
     from k3sprio.host.lock import require_root, take_lock
     from k3sprio.kube.client import Api, ApiError, find_kubeconfig
     from k3sprio.kube.states import clear_states
+    from k3sprio.service.fallback import Fallback
 
     require_root("release")
     api, lifted = Api(find_kubeconfig(kubeconfig)), []
+    fallback = Fallback(api) if watch else None
     while True:
         os.close(take_lock())  # a running service has a queue of its own
         try:
             admitted, waiting = lift_gates(api, force=force)
+            lifted += [pod.title for pod in admitted]
             clear_states(api, time.time())
+            is_needed = fallback and fallback.look()
         except ApiError as error:
-            if not (wait and error.retryable):
+            if not (watch or (wait and error.retryable)):
                 raise
         else:
-            lifted += [pod.title for pod in admitted]
-            if not (wait and waiting):
+            if not (is_needed or (wait and waiting)):
                 return lifted, [pod.title for pod in waiting]
         time.sleep(_GATES_EVERY_S)

@@ -97,6 +97,7 @@ class Rule(Section):
     max_pause_s: Seconds | None = None
     keep_requests: bool | None = None
     keep_probes: bool | None = None
+    keep_deadline: bool | None = None
     lend: bool | None = None
 
     @model_validator(mode="after")
@@ -247,6 +248,12 @@ class MetricsConfig(Section):
     enabled: bool = True
     address: IPvAnyAddress = Field(default="127.0.0.1", validate_default=True)
     port: Port = 10282
+    pods: bool | None = None  # whether series name pods
+
+    @property
+    def names_pods(self) -> bool:
+        """Any local user can reach the loopback. Another address is the operator's choice."""
+        return not self.address.is_loopback if self.pods is None else self.pods
 
 
 def _known_version(version: int) -> int:

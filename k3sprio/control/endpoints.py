@@ -30,7 +30,8 @@ class Watched(Protocol):
 class MetricsServer:
     def __init__(self, metrics: Metrics, engine: Watched) -> None:
         self._registry = metrics.registry
-        self._registry.register(StatusCollector(engine.status, engine.seconds_since_tick))
+        self._collector = StatusCollector(engine.status, engine.seconds_since_tick)
+        self._registry.register(self._collector)
         self._engine = engine
         self._config: MetricsConfig | None = None
         self._server: _Server | None = None
@@ -43,6 +44,7 @@ class MetricsServer:
             return
         self.close()
         self._config, self._trouble = config, ""
+        self._collector.names_pods = config.names_pods
         if not config.enabled:
             return
         try:

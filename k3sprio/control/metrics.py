@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from k3sprio.model.events import Event, Verb
 from k3sprio.model.printing import printable
+from k3sprio.model.reasons import Reason
 from k3sprio.model.status import Amounts, Status, WorkloadStatus
 from k3sprio.model.workloads import KILL_REASONS
 
@@ -54,6 +55,7 @@ class Metrics:
 
 class StatusCollector(Collector):
     def __init__(self, status: Callable[[], Status | None], idle_s: Callable[[], float]) -> None:
+        self.names_pods = False
         self._status = status
         self._idle_s = idle_s
 
@@ -62,7 +64,9 @@ class StatusCollector(Collector):
         if status := self._status():
             yield from _service(status)
             yield from _node(status)
-            yield from _workloads([pod for pod in status["pods"] if pod["state"] != "finished"])
+            pods = [pod for pod in status["pods"] if pod["state"] != "finished"]
+            yield from _workloads(pods)
+            yield from _by_pod(pods, MAX_PODS if self.names_pods else 0)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -133,13 +137,17 @@ def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
         "longest_held_back_seconds", "The longest time so far in this state.", "state", longest_s
     )
     yield _gauges("warnings", "Workloads that have a warning in the status.", "reason", warnings)
+    swapped_bytes = sum(pod["swap_bytes"] or 0 for pod in pods if pod["role"] == "priority")
+    yield _gauge("priority_swap_bytes", "Priority work's memory in swap.", swapped_bytes)
 
+
+def _by_pod(pods: list[WorkloadStatus], most: int) -> Iterator[Metric]:
     measured = [pod for pod in pods if pod["memory_bytes"] is not None]
     measured.sort(key=lambda pod: (pod["role"] == "normal", -(pod["swap_bytes"] or 0)))
     # A pod and the one that replaces it can share a name, but two series cannot.
     shown = {
         (printable(pod["namespace"]), printable(pod["name"]), pod["role"]): pod
-        for pod in reversed(measured[:MAX_PODS])
+        for pod in reversed(measured[:most])
     }
     yield _gauge("pods_omitted", "Workloads left out of pod_*.", len(measured) - len(shown))
     readings: list[tuple[str, str, Callable[[WorkloadStatus], float | None]]] = [
@@ -147,6 +155,7 @@ def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
         ("memory_bytes", "A workload's memory in RAM.", lambda pod: pod["memory_bytes"]),
         ("copied_bytes", "Its memory in RAM that has a copy in swap.", lambda p: p["copied_bytes"]),
         ("held_back_seconds", "How long it has been held back.", lambda pod: pod["held_back_s"]),
+        ("blocks_priority", "1 while it keeps a priority pod off the node.", _blocks_priority),
     ]
     for name, meaning, read in readings:
         family = GaugeMetricFamily(f"k3sprio_pod_{name}", meaning, labels=_POD_LABELS)
@@ -154,3 +163,7 @@ def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
             if (value := read(pod)) is not None:
                 family.add_metric(labels, value)
         yield family
+
+
+def _blocks_priority(pod: WorkloadStatus) -> int | None:
+    return 1 if pod["reason"] == Reason.BLOCKS_PRIORITY else None

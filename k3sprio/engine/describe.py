@@ -7,7 +7,7 @@ from k3sprio import __version__
 from k3sprio.config.settings import allowance_text
 from k3sprio.model.names import some_of
 from k3sprio.model.plans import Action, Decision, Plan
-from k3sprio.model.quantities import duration_text, human_bytes
+from k3sprio.model.quantities import duration_text, human_bytes, human_duration
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.status import (
     Amounts,
@@ -91,7 +91,11 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         "warnings": [
             {"reason": why.reason.value, "message": str(why)} for why in decision.warnings
         ],
-        "notes": [*_notes(decision), *_lending_notes(decision, plan)],
+        "notes": [
+            *_notes(decision),
+            *_deadline_notes(decision, snapshot, plan),
+            *_lending_notes(decision, plan),
+        ],
         "containers": [_container(container, decision) for container in workload.containers],
     }
 
@@ -200,6 +204,7 @@ def _settings(decision: Decision) -> dict[str, str]:
         shown["max-pause"] = duration_text(settings.max_pause_s)
         shown["keep-requests"] = str(settings.keep_requests).lower()
         shown["keep-probes"] = str(settings.keep_probes).lower()
+        shown["keep-deadline"] = str(settings.keep_deadline).lower()
     if settings.swap_bytes is not None:
         shown["swap"] = allowance_text(settings.swap_bytes)
     return shown
@@ -209,11 +214,13 @@ def _notes(decision: Decision) -> Iterator[str]:
     workload = decision.workload
     if decision.settings.role is not Role.BATCH:
         return
-    if any(container.has_readiness_probe for container in workload.containers):
+    if workload.behind_service or any(each.has_readiness_probe for each in workload.containers):
         yield "NotReady is expected while it is paused, and passes when it resumes."
     if caps := decision.disk_caps_bytes_per_s:
         speed = human_bytes(min(caps.values()))
         yield f"It gets {speed} a second of a disk that priority work is using."
+    if lent := " and ".join(sorted(decision.lent_requests)):
+        yield f"Its request for {lent} is lowered while a more important pod needs the room."
     if workload.raised_probes:
         yield "Probe failures do not count towards a restart while k3sprio slows or pauses it."
     for each in decision.failing_probes:
@@ -225,6 +232,18 @@ def _notes(decision: Decision) -> Iterator[str]:
         yield "The kubelet enforces its liveness probe, so it is throttled where others are paused."
     if decision.action is Action.PAUSE and workload.containers:
         yield "kubectl exec fails while it is paused; exec probes are skipped and restart nothing."
+
+
+def _deadline_notes(decision: Decision, snapshot: Snapshot, plan: Plan) -> Iterator[str]:
+    pod = decision.workload
+    jobs = (j for j in snapshot.observed.jobs if (j.namespace, j.name) == (pod.namespace, pod.job))
+    for deadline in filter(None, (pod.deadline, *jobs)):
+        if deadline.own_s and (ran_s := plan.state.ran_s.get(deadline.uid)) is not None:
+            whose = "Its Job" if deadline.kind == "Job" else "It"
+            yield (
+                f"{whose} has used {human_duration(ran_s)} of its deadline of "
+                f"{human_duration(deadline.own_s)}."
+            )
 
 
 def _lending_notes(decision: Decision, plan: Plan) -> Iterator[str]:

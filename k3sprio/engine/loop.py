@@ -46,6 +46,7 @@ class Checkpoint:
     written_before_bytes: int = 0
     reservations: Reservations = field(default_factory=dict)
     peaks_bytes: Mapping[str, int] = field(default_factory=dict)
+    ran_s: Mapping[str, float] = field(default_factory=dict)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -64,7 +65,8 @@ def _parse(stored: Json) -> Checkpoint:
     }
     swap = float(stored["day_started_s"]), int(stored["written_before_bytes"])
     peaks = {key: int(size_bytes) for key, size_bytes in stored.get("peaks_bytes", {}).items()}
-    return Checkpoint(holds, *swap, reservations, peaks)
+    ran_s = {uid: float(seconds) for uid, seconds in stored.get("ran_s", {}).items()}
+    return Checkpoint(holds, *swap, reservations, peaks, ran_s)
 
 
 class Backend(Protocol):
@@ -109,6 +111,7 @@ class Engine:
             ),
             reservations=saved.reservations,
             peaks_bytes=saved.peaks_bytes,
+            ran_s=saved.ran_s,
         )
         self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
         self._transitions = Transitions()
@@ -220,7 +223,9 @@ class Engine:
     def _save_checkpoint(self) -> None:
         state = self._state
         swap = state.swap.day_started_s, state.swap.written_before_bytes
-        saved = Checkpoint(self._overrides, *swap, state.reservations, state.peaks_bytes)
+        saved = Checkpoint(
+            self._overrides, *swap, state.reservations, state.peaks_bytes, state.ran_s
+        )
         if self._checkpoint_file and saved != self._checkpoint:
             self._checkpoint = saved
             write_checkpoint(self._checkpoint_file, saved)

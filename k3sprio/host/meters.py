@@ -106,7 +106,9 @@ def measure_workload(
         growth_bytes_per_s=round(rate.get("bytes", 0)),
         major_faults_per_s=max(0, round(rate.get("faults", 0))),
         cpu_stall_percent=_cpu_stall_percent(rate, cpus),
-        memory_stall_percent=rate["memory_stall_s"] * 100 if "memory_stall_s" in rate else None,
+        memory_stall_percent=_percent(rate, "memory_stall_s"),
+        cpu_wait_percent=_cpu_wait_percent(rate, cpus),
+        io_stall_percent=_percent(rate, "io_stall_s"),
         cpu_used_s=counters["cpu_s"],
         unswappable_bytes=min(memory_bytes, number_after("unevictable ", stat)),
         zswap_bytes=min(memory_bytes, zswap_bytes),
@@ -119,15 +121,27 @@ def measure_workload(
 def _stall_counters(cgroup: Cgroup, proc: str) -> dict[str, float]:
     throttled_us = sum(number_after("throttled_usec ", c.read("cpu.stat")) for c in cgroup.tree())
     counters = {"throttled_s": throttled_us / 1e6}
-    if memory := cgroup.read("memory.pressure"):
-        counters["memory_stall_s"] = pressure_field(memory, "some", "total") / 1e6
+    for resource in ("memory", "io"):
+        if pressure := cgroup.read(f"{resource}.pressure"):
+            counters[f"{resource}_stall_s"] = pressure_field(pressure, "some", "total") / 1e6
     # `some` would count the workload's own threads waiting for each other.
     if "full" in (cpu := cgroup.read("cpu.pressure") or ""):
         counters["cpu_stall_s"] = pressure_field(cpu, "full", "total") / 1e6
+        counters["cpu_wait_s"] = pressure_field(cpu, "some", "total") / 1e6
     else:
         threads = cgroup.pids("cgroup.threads")[:_MOST_THREADS]
         counters["queued_s"] = sum(map(Procfs(proc).run_queue_wait_s, threads))
     return counters
+
+
+def _percent(rate: Mapping[str, float], key: str) -> float | None:
+    return max(0.0, rate[key]) * 100 if key in rate else None
+
+
+def _cpu_wait_percent(rate: Mapping[str, float], cpus: float) -> float | None:
+    if (queued_s := rate.get("queued_s")) is None:
+        return _percent(rate, "cpu_wait_s")
+    return max(0.0, queued_s) / max(1.0, queued_s + cpus) * 100
 
 
 def _cpu_stall_percent(rate: Mapping[str, float], cpus: float) -> float | None:

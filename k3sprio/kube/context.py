@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from k3sprio.kube import templates
+from k3sprio.kube.deadlines import in_force_s, job_deadline
 from k3sprio.kube.kinds import CRONJOB, DEVICE_CLASS, JOB, NAMESPACE, RESOURCE_CLAIMS, reference
 from k3sprio.kube.metadata import owners_in, said_by, texts
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
+from k3sprio.model.deadlines import Deadline
 from k3sprio.model.snapshots import CronJob
-from k3sprio.model.workloads import CLAIM, DRIVER_CLAIM, Json, Metadata, Owner, Workload
+from k3sprio.model.workloads import CLAIM, DRIVER_CLAIM, Json, Metadata, Owner, Resource, Workload
 
 MOST_OWNERS = 16
 # The time of a scheduled run, in minutes since 1970. A date such as 20270131 is far smaller.
@@ -21,6 +23,7 @@ _SCHEDULED = re.compile(r"-(2[6-9]|[3-9]\d)\d{6}$")
 _DRIVER = re.compile(r"""\s*device\.driver\s*==\s*["']([^"']+)["'][^|?]*""")
 
 Selector = tuple[str, Mapping[str, str]]  # in a namespace
+Autoscaler = tuple[str, Owner, frozenset[Resource]]  # in a namespace: what it scales, and by what
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,8 @@ class Related:
 
     metadata: Metadata | None = None
     owners: tuple[Owner, ...] = ()
-    deadline_s: int | None = None  # of a Job
+    deadline: Deadline | None = None  # of a Job
+    deadline_s: int | None = None  # with its extension
     replaces_jobs: bool = False  # a CronJob with concurrencyPolicy: Replace
     device_classes: tuple[str, ...] = ()  # that a ResourceClaim, or a template of one, asks for
     driver: str = ""  # the only one that a DeviceClass selects
@@ -44,7 +48,7 @@ def read_related(group_kind: tuple[str, str], item: Json) -> Related:
     found = Related(said_by(kind, item), owners_in(item.get("metadata") or {}))
     spec = item.get("spec") or {}
     if group_kind == JOB:
-        found = replace(found, deadline_s=int(spec.get("activeDeadlineSeconds") or 0) or None)
+        found = replace(found, deadline=job_deadline(item), deadline_s=in_force_s(item))
     elif group_kind == CRONJOB:
         found = replace(found, replaces_jobs=spec.get("concurrencyPolicy") == "Replace")
     elif group_kind in RESOURCE_CLAIMS:
@@ -67,6 +71,18 @@ def read_service(service: Json) -> Selector | None:
     return (str(service["metadata"].get("namespace") or "default"), selector) if selector else None
 
 
+def read_autoscaler(autoscaler: Json) -> Autoscaler:
+    """Only a target of utilization is a share of the requests."""
+    spec, resources = autoscaler["spec"], set()
+    for metric in spec.get("metrics") or ():
+        source = metric.get("resource") or metric.get("containerResource") or {}
+        if source.get("name") in list(Resource) and source["target"]["type"] == "Utilization":
+            resources.add(Resource(source["name"]))
+    target, namespace = spec["scaleTargetRef"], autoscaler["metadata"].get("namespace") or "default"
+    by = frozenset(resources if spec.get("metrics") else [Resource.CPU])
+    return namespace, Owner(target["kind"], target["name"]), by
+
+
 def read_schedule(cronjob: Json) -> CronJob:
     spec, cronjob = cronjob["spec"], {**cronjob, "kind": "CronJob"}  # a list's items have none
     pod = parse_pod(templates.template_pod(cronjob))
@@ -79,12 +95,18 @@ def read_schedule(cronjob: Json) -> CronJob:
         schedule=spec["schedule"],
         time_zone=spec.get("timeZone") or "",
         will_run=not spec.get("suspend") and (overlaps or not is_running),
+        replaces_jobs=spec.get("concurrencyPolicy") == "Replace",
     )
 
 
 class Resolver:
-    def __init__(self, find: Find, selectors: Iterable[Selector | None] = ()) -> None:
-        self._find = find
+    def __init__(
+        self,
+        find: Find,
+        selectors: Iterable[Selector | None] = (),
+        autoscalers: Iterable[Autoscaler] = (),
+    ) -> None:
+        self._find, self._autoscalers = find, list(autoscalers)
         self._selectors: dict[str, list[Mapping[str, str]]] = {}
         for namespace, selector in filter(None, selectors):
             self._selectors.setdefault(namespace, []).append(selector)
@@ -104,7 +126,12 @@ class Resolver:
             inherited=(*pod.inherited, *said),
             namespace_role=namespace.metadata.role if namespace.metadata else None,
             behind_service=any(selector.items() <= pod.labels.items() for selector in selectors),
-            deadline_s=deadline_s or pod.deadline_s,
+            scaled_by=frozenset(
+                resource
+                for namespace, target, resources in self._autoscalers
+                if namespace == pod.namespace and target in chain
+                for resource in resources
+            ),
             job_deadline_s=deadline_s,
             replaced_by_cronjob=next((o.name for o, r in known.items() if r.replaces_jobs), ""),
             exclusive=self._with_drivers(pod) if pod.claims else pod.exclusive,

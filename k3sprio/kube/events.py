@@ -22,6 +22,7 @@ _EVENT_REASONS = {
     Verb.QUEUE: "Queued",
     Verb.ADMIT: "Admitted",
     Verb.ADOPT: "Adopted",
+    Verb.RESIZE: "Resized",
     Verb.THROTTLE: "Throttled",
     Verb.PAUSE: "Paused",
     Verb.SWAP_OUT: "SwappedOut",

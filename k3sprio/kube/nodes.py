@@ -70,6 +70,15 @@ class NodeView:
         return f"/api/v1/nodes/{self.name}"
 
     @property
+    def is_evicting(self) -> bool:
+        found = (self.conditions.get(f"{each}Pressure") for each in ("Memory", "Disk", "PID"))
+        return any(each and each.status == "True" for each in found)
+
+    @property
+    def is_shutting_down(self) -> bool:
+        return "Ready" in self.conditions and "shutting down" in self.conditions["Ready"].message
+
+    @property
     def unreachable(self) -> bool:
         """Whether its kubelet has stopped reporting."""
         return "Ready" in self.conditions and self.conditions["Ready"].status == "Unknown"

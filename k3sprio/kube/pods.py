@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from k3sprio.kube.deadlines import pod_deadline
 from k3sprio.kube.kinds import CLAIM_TEMPLATE, DEPLOYMENT, RESOURCE_CLAIM, reference
 from k3sprio.kube.metadata import mistaken_keys, owners_in, settings_in, texts
 from k3sprio.kube.timestamps import parse_time
@@ -76,7 +77,6 @@ def parse_pod(pod: Json) -> Workload:
     gates = {gate["name"] for gate in spec.get("schedulingGates") or ()}
     tmpfs_limits = list(_tmpfs_limits(spec))
     mirror_of = annotations.get("kubernetes.io/config.mirror")
-    restrained = condition(status, names.RESTRAINED_CONDITION)
     # A rule that matched this label would go round in circles.
     state_label = labels.pop(names.STATE_LABEL, "")
     owners = tuple(_owners(metadata, labels))
@@ -107,7 +107,10 @@ def parse_pod(pod: Json) -> Workload:
         kept=ledger.kept,
         exclusive=frozenset(_exclusive(spec, all_blocks)),
         claims=tuple(_claims(spec)),
-        deadline_s=int(spec.get("activeDeadlineSeconds") or 0) or None,
+        deadline=pod_deadline(pod, ledger),
+        has_exec_hook=any(
+            "exec" in (_part(b.holder, "lifecycle", "preStop") or ()) for b in all_blocks
+        ),
         endless=any(restart_policy(spec, each) == "Always" for each in spec["containers"]),
         has_ledger=names.LEDGER_ANNOTATION in annotations,
         counts=_counts(all_blocks),
@@ -116,7 +119,7 @@ def parse_pod(pod: Json) -> Workload:
         tmpfs_bytes=sum(tmpfs_limits),
         unsized_tmpfs=0 in tmpfs_limits,
         mistaken_keys=mistaken_keys(labels, annotations),
-        shown=Shown(state_label, restrained.get("reason", ""), restrained.get("message", "")),
+        shown=_shown(state_label, spec, status),
     )
 
 
@@ -126,6 +129,21 @@ def pod_path(pod: Workload) -> str:
 
 def restart_policy(spec: Json, container: Json) -> str:
     return str(container.get("restartPolicy") or spec.get("restartPolicy") or "Always")
+
+
+def _shown(state_label: str, spec: Json, status: Json) -> Shown:
+    restrained = condition(status, names.RESTRAINED_CONDITION)
+    needs = (
+        "ContainersReady",
+        *(gate["conditionType"] for gate in spec.get("readinessGates") or ()),
+    )
+    return Shown(
+        state_label,
+        restrained.get("reason", ""),
+        restrained.get("message", ""),
+        unready=condition(status, "Ready").get("reason") == names.PAUSED_REASON,
+        would_be_ready=all(condition(status, each).get("status") == "True" for each in needs),
+    )
 
 
 def _applied(state: Json) -> Resources:

@@ -11,6 +11,7 @@ from k3sprio.kube.client import Api, ApiError
 from k3sprio.kube.context import Related, read_related
 from k3sprio.kube.informer import NO_ANSWER_YET, Informer
 from k3sprio.kube.kinds import GroupKind
+from k3sprio.model.deadlines import Deadline
 from k3sprio.model.workloads import Json, Owner
 
 MOST_KINDS = 64  # each takes a thread and a connection, and any pod can name one
@@ -44,6 +45,9 @@ class RelatedWatches:
             if found := found or self._found.get(key) or self._found_before.get(key):
                 self._found[key] = found
             return found
+
+    def jobs(self) -> tuple[Deadline, ...]:
+        return tuple(each.deadline for each in self._informers[kinds.JOB].items() if each.deadline)
 
     def sweep(self) -> None:
         """Forget what no pod has led to since the last sweep."""

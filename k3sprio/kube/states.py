@@ -19,6 +19,7 @@ class PodState(NamedTuple):
     reason: str
     sentence: str
     place: str = ""  # a sentence on its place in the queue
+    unready: bool = False  # so that its Services leave it out
 
     @property
     def message(self) -> str:
@@ -29,8 +30,12 @@ def shows(pod: Workload, wanted: PodState | None) -> bool:
     """The figures in a sentence waver, and are not worth a write."""
     shown = pod.shown
     if wanted is None:
-        return shown == Shown()
-    is_same = (shown.state, shown.reason) == (wanted.state, wanted.reason)
+        return not (shown.state or shown.reason or shown.unready)
+    is_same = (shown.state, shown.reason, shown.unready) == (
+        wanted.state,
+        wanted.reason,
+        wanted.unready,
+    )
     return is_same and shown.message.endswith(wanted.place)
 
 
@@ -48,13 +53,27 @@ def write_pod_state(api: Api, pod: Workload, wanted: PodState | None, now_at: fl
             condition["lastTransitionTime"] = time_text(now_at)
     patch = {
         "metadata": {"uid": pod.uid, "labels": {names.STATE_LABEL: wanted and wanted.state}},
-        "status": {"conditions": [condition]},
+        "status": {"conditions": [condition, *_readiness(pod.shown, wanted, now_at)]},
     }
     try:
         api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
     except ApiError as error:
         if error.status not in _GONE:
             raise
+
+
+def _readiness(shown: Shown, wanted: PodState | None, now_at: float) -> list[Json]:
+    """The kubelet would undo this within seconds, but for the webhook. So it cannot outlast us."""
+    if (unready := bool(wanted and wanted.unready)) == shown.unready:
+        return []
+    ready = {
+        "type": "Ready",
+        "status": str(shown.would_be_ready and not unready),
+        "reason": names.PAUSED_REASON if unready else None,
+        "message": "It is paused, and cannot answer." if unready else None,
+        "lastTransitionTime": time_text(now_at),
+    }
+    return [ready]
 
 
 def write_node_state(api: Api, node: NodeView, message: str | None, now_at: float) -> None:

@@ -16,12 +16,18 @@ from k3sprio.kube.membership import Membership, membership
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
 from k3sprio.kube.related import RelatedWatches
+from k3sprio.model.deadlines import Deadline
 from k3sprio.model.snapshots import CronJob
 from k3sprio.model.workloads import Json, Owner, Phase, Workload
 
 # The kubelet adds the prefix once a pod's messages have differed ten times in ten minutes.
 _FATAL_PROBE = re.compile(r"(\(combined from similar events\): )?(Liveness|Startup) probe failed")
 _SWEEP_EVERY_S = 300
+_AUTOSCALERS = "/apis/autoscaling/v2/horizontalpodautoscalers"
+# A selector has no "or", so these are the kubelet's events less the usual ones of a start.
+_EVENTS = "source=kubelet," + ",".join(
+    f"reason!={r}" for r in ("Pulling", "Pulled", "Created", "Started")
+)
 
 
 class ClusterView:
@@ -44,17 +50,22 @@ class ClusterView:
             api, "/api/v1/services", context.read_service, self._related_changed
         )
         self._schedules = Informer(api, "/apis/batch/v1/cronjobs", context.read_schedule, changed)
+        self._autoscalers = Informer(
+            api, _AUTOSCALERS, context.read_autoscaler, self._related_changed
+        )
         self._related = RelatedWatches(api, self._related_changed)
         self._informers: tuple[Informer[Any], ...] = (
-            *(self._pods, self._nodes, self._selectors, self._schedules),
+            *(self._pods, self._nodes, self._selectors, self._schedules, self._autoscalers),
             *self._related.usual,
         )
         self._known: dict[str, tuple[Workload, Workload]] = {}  # by UID, as read and as completed
         self._known_until_s = 0.0
         self._has_shown_pods = False
-        unhealthy = {"fieldSelector": "reason=Unhealthy"}
-        # Failures from before the start are of no use, but the list gives the version.
-        self._probes = Watch(api, "/api/v1/events", _discard, self._take_probe_event, unhealthy)
+        self._killed_ids: deque[str] = deque(maxlen=256)  # of containers
+        # Events from before the start are of no use, but the list gives the version.
+        self._probes = Watch(
+            api, "/api/v1/events", _discard, self._take_event, {"fieldSelector": _EVENTS}
+        )
 
     def start(self) -> None:
         for watch in (*(informer.watch for informer in self._informers), self._probes):
@@ -95,7 +106,14 @@ class ClusterView:
             pod = self._departed.popleft()
             pods[pod.uid] = replace(pod, phase=Phase.FINISHED, gated=False, deleting=True)
         peers = self.peers
-        return self._completed([p for p in pods.values() if context.is_here(p, node.name, peers)])
+        here = self._completed([p for p in pods.values() if context.is_here(p, node.name, peers)])
+        killed = set(self._killed_ids.copy())
+        return [
+            replace(pod, being_killed=True)
+            if killed and any(each.running and each.id in killed for each in pod.containers)
+            else pod
+            for pod in here
+        ]
 
     def _completed(self, pods: list[Workload]) -> list[Workload]:
         """A pod is completed again only once it has changed, or something that pods lead to."""
@@ -124,6 +142,9 @@ class ClusterView:
         around = self._resolver([])
         return tuple(replace(each, pod=around.complete(each.pod)) for each in known)
 
+    def jobs(self) -> tuple[Deadline, ...]:
+        return self._related.jobs() if self._has_shown_pods else ()
+
     def complete(self, pod: Workload) -> Workload | None:
         """None while the watches are behind."""
         unanswered: list[Owner] = []
@@ -131,7 +152,11 @@ class ClusterView:
         return pod if self.connected and not unanswered else None
 
     def _resolver(self, unanswered: list[Owner]) -> Resolver:
-        return Resolver(partial(self._related.find, unanswered), self._selectors.items())
+        return Resolver(
+            partial(self._related.find, unanswered),
+            self._selectors.items(),
+            self._autoscalers.items(),
+        )
 
     def _related_changed(self) -> None:
         self._known_until_s = 0.0
@@ -144,9 +169,15 @@ class ClusterView:
                 self._node_seen(raw, self.peers)
         self._changed()
 
-    def _take_probe_event(self, kind: str, event: Json) -> None:
-        if kind != "DELETED" and _FATAL_PROBE.match(event.get("message", "")):
-            self._probe_failed(event["involvedObject"].get("uid", ""))
+    def _take_event(self, kind: str, event: Json) -> None:
+        if kind == "DELETED":
+            return
+        uid, part = (event["involvedObject"].get(key, "") for key in ("uid", "fieldPath"))
+        if _FATAL_PROBE.match(event.get("message", "")):
+            self._probe_failed(uid)
+        elif event.get("reason") == "Killing" and (pod := self._pods.get(uid)):
+            self._killed_ids.extend(c.id for c in pod.containers if part.endswith(f"{{{c.name}}}"))
+            self._changed()
 
 
 def _read_node(node: Json) -> tuple[NodeView, Json]:

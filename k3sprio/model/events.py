@@ -35,6 +35,7 @@ class Verb(Word):
 
     # These leave its state as it is.
     ADOPT = "adopt"
+    RESIZE = "resize"
     SWAP_OUT = "swap-out"  # size_bytes more of it in swap
     RESTART = "restart"  # a container; the reason is how the old one ended
     EVICT = "evict"

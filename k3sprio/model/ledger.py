@@ -1,4 +1,4 @@
-"""The requests and probe thresholds that a batch pod was written with, in an annotation on it."""
+"""The requests, probe thresholds and deadline that a batch pod or Job was written with."""
 
 import json
 import math
@@ -7,14 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from k3sprio.model import names
+from k3sprio.model.deadlines import RAISED_DEADLINE_S, Extension
 from k3sprio.model.quantities import MIB, bytes_quantity, cpu_quantity, parse_quantity
 from k3sprio.model.workloads import NOTHING, Json, ProbeType, Resource, Resources, Role, Workload
 
-FORMAT_VERSION = 2  # adds failureThresholds
 RAISED_THRESHOLD = 1_000_000_000  # at a probe a second, thirty years of failures
 # A request of zero would make some pods BestEffort, which quotas and resizes both object to.
 TOKEN = Resources(cpu_millis=1, memory_bytes=MIB)
 WHOLE_POD = "."  # stands for `spec.resources`; no container can have this name
+BY_QUOTA = "ResourceQuota "  # how the reason begins for a request that only a quota keeps
 _LONGEST_TEXT = 32_768
 _MOST = 1 << 50  # beyond any box, and small enough that sums fit the kernel's and SQLite's 64 bits
 
@@ -25,13 +27,26 @@ class Ledger:
     kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
     # By container, for the probes whose own were raised.
     failure_thresholds: Mapping[str, Mapping[ProbeType, int]] = field(default_factory=dict)
+    deadline_s: int | None = None  # activeDeadlineSeconds, where that is raised or extended
+    extension: Extension = field(default_factory=Extension)
+
+    @property
+    def extended_s(self) -> int | None:
+        return self.deadline_s and self.deadline_s + self.extension.seconds
 
     def text(self) -> str:
         """In the oldest version that can hold it."""
         requests = {name: quantities_of(amounts) for name, amounts in self.requests.items()}
         data: Json = {"version": 1, "requests": requests, "kept": dict(self.kept)}
         if self.failure_thresholds:
-            data |= {"version": FORMAT_VERSION, "failureThresholds": self.failure_thresholds}
+            data |= {"version": 2, "failureThresholds": self.failure_thresholds}
+        timing = {
+            "activeDeadlineSeconds": self.deadline_s,
+            "extensionSeconds": self.extension.seconds,
+            "barsReplace": self.extension.bars_replace,
+        }
+        if given := {key: value for key, value in timing.items() if value}:
+            data |= {"version": 3, **given}
         return json.dumps(data, separators=(",", ":"), sort_keys=True)
 
     @classmethod
@@ -48,6 +63,8 @@ class Ledger:
                     name: {ProbeType(kind): _threshold(each) for kind, each in thresholds.items()}
                     for name, thresholds in data.get("failureThresholds", {}).items()
                 },
+                _seconds(data.get("activeDeadlineSeconds")) or None,
+                Extension(_seconds(data.get("extensionSeconds")), data.get("barsReplace") is True),
             )
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             return cls()
@@ -67,6 +84,11 @@ class Ledger:
         }
 
 
+def ledger_of(item: Json) -> Ledger:
+    annotations = (item.get("metadata") or {}).get("annotations") or {}
+    return Ledger.parse(annotations.get(names.LEDGER_ANNOTATION))
+
+
 def with_credible_ledger(workload: Workload, role: Role, allocatable: Resources) -> Workload:
     """Whoever writes a pod writes its ledger. A gated pod that claims too much only stays out."""
     if role is not Role.BATCH:
@@ -83,6 +105,24 @@ def held_requests(workload: Workload) -> list[Resource]:
     """Those of which it holds more than a token."""
     count = len(workload.containers)
     return [each for each in Resource if workload.requests[each] > TOKEN[each] * count]
+
+
+def lowered_requests(workload: Workload) -> list[Resource]:
+    """A millicore does not count, since that only keeps a pod from being Guaranteed."""
+    return [each for each in Resource if workload.given_up[each] > 1]
+
+
+def lendable_requests(workload: Workload) -> list[Resource]:
+    """Those that nothing would miss for a while."""
+    return [each for each, why in workload.kept.items() if why.startswith(BY_QUOTA)]
+
+
+def unlent_requests(workload: Workload) -> set[Resource]:
+    return set(lendable_requests(workload)).difference(lowered_requests(workload))
+
+
+def _seconds(value: Any) -> int:
+    return min(max(0, int(value or 0)), RAISED_DEADLINE_S)
 
 
 def _threshold(value: Any) -> int:

@@ -9,11 +9,12 @@ LEDGER_ANNOTATION = PREFIX + "ledger"
 GATE = PREFIX + "queue"
 STATE_LABEL = PREFIX + "state"
 RESTRAINED_CONDITION = PREFIX + "Restrained"  # of a pod
+PAUSED_REASON = "PausedByK3sprio"  # of a pod's Ready condition
 UNAVAILABLE_CONDITION = PREFIX + "Unavailable"  # of the node
 # The annotations that users write, without the prefix.
 SETTINGS = (
     *("on-priority", "active-when", "max-pause", "swap"),
-    *("keep-requests", "keep-probes", "lend", "pause"),
+    *("keep-requests", "keep-probes", "keep-deadline", "lend", "pause"),
 )
 NAMESPACE = "namespace"  # beside the kinds of a pod's owners
 
@@ -36,6 +37,7 @@ STATE_DIR = Path("/var/lib/k3sprio")
 RUN_DIR = Path("/run/k3sprio")
 HISTORY_FILE = STATE_DIR / "history.db"
 KEPT_CONFIG_MAP = "configmap.yaml"  # in STATE_DIR: its last config.yaml that had no fault
+CHECKPOINT_FILE = RUN_DIR / "memo.json"
 CONTROL_SOCKET = RUN_DIR / "control.sock"
 K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
 

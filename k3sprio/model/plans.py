@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from k3sprio.model.deadlines import Deadline, Extension
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Override, ProbeKey, ProbeResults
 from k3sprio.model.workloads import (
@@ -13,6 +14,7 @@ from k3sprio.model.workloads import (
     Container,
     OnPriority,
     ProbeType,
+    Resource,
     Resources,
     Role,
     Word,
@@ -61,6 +63,7 @@ class Settings:
     system: bool = False
     ignored: tuple[str, ...] = ()  # bad labels and annotations
     keep_probes: bool = False
+    keep_deadline: bool = False
     probe_cpu_millis: int = 0  # the CPU request that stays, if the kubelet may still restart it
     most_swap_bytes: int = 0  # how far its swap limit may be raised, to keep copies
     lend: bool = True  # whether batch work may use what this priority work requests and leaves
@@ -107,6 +110,8 @@ class Decision:
     uncharged: Resources = NOTHING  # of its request, since it does not use that
     override: Override | None = None  # by hand, or by annotation
     idle: bool = False  # priority work that may be waiting for something
+    oom_score_adj: int | None = None
+    lent_requests: frozenset[Resource] = frozenset()  # of those that it keeps, for a pod that waits
 
     @property
     def claims(self) -> bool:
@@ -204,6 +209,8 @@ class BatchState(NamedTuple):
     turn_until_s: float = NEVER_S
     returning_until_s: float = NEVER_S  # its memory is on the way back from swap
     least_swap_bytes: int = 0  # on that way
+    has_disk_cap: bool = False
+    withheld_s: float = 0.0  # since it entered
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,6 +255,7 @@ class State:
     swap: SwapWatch = SwapWatch()
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
+    ran_s: Mapping[str, float] = field(default_factory=dict)  # against a deadline, by UID
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,3 +271,4 @@ class Plan:
     ended_reservations: Mapping[str, Explanation] = field(default_factory=dict)
     copy_budget: CopyBudget = CopyBudget()
     write_budget_bytes: int | None = None  # of swap, for a day
+    extensions: Mapping[Deadline, Extension | None] = field(default_factory=dict)  # to be written

@@ -16,11 +16,15 @@ class Reason(Word):
     NORMAL = "normal", "It is neither priority nor batch work, so it is never restrained"
     SYSTEM = "system", "System workloads are never restrained and never count as priority work"
     FINISHED = "finished", "It has finished"
-    TERMINATING = "terminating", "It is being deleted, so it runs freely to shut down"
+    TERMINATING = "terminating", "It is being stopped, so it runs freely to shut down"
     NOT_STARTED = "not-started", "It has not started yet"
     ROOM = "room", "The batch pool has room for it"
     ALONE = "alone", "It is larger than the batch pool, so it runs alone"
-    BLOCKS_PRIORITY = "blocks-priority", "It runs on, since only its end frees a device or port"
+    BLOCKS_PRIORITY = (
+        "blocks-priority",
+        "It runs on, since only its end makes room for priority work",
+    )
+    FIXED_DEADLINE = "fixed-deadline", "It runs freely, since its deadline cannot be stopped"
     RESUMED_BY_HAND = "resumed-by-hand", "It was resumed by hand"
 
     # Priority work
@@ -43,6 +47,7 @@ class Reason(Word):
     PRIORITY_IDLE = "priority-idle", "Idle priority work may be waiting for it, so it gets a turn"
     TURN_OVER = "turn-over", "It is another batch workload's turn to use the memory"
     WARMING_UP = "warming-up", "A container is starting, so it cannot be paused yet"
+    MAY_BE_EVICTED = "may-be-evicted", "It is not frozen, so that its preStop hook could run"
     SWAP_FULL = "swap-full", "Swap is nearly full, and its memory was growing the fastest"
     THRASHING = "thrashing", "The node is thrashing, and it had the most major page faults"
     TIME_WINDOW = "time-window", "A time window in the config restrains batch work"
@@ -75,6 +80,7 @@ class Reason(Word):
 
     # Where a promise cannot be kept
     REQUESTS_KEPT = "requests-kept", "It keeps some requests, so the scheduler may preempt it"
+    BLOCKED = "blocked", "It cannot be scheduled until batch work ends"
     NO_SWAP = "no-swap", "Swap cannot hold its memory, so it may be OOM-killed"
     DEADLINE = "deadline", "Its deadline keeps counting while it waits, and may end it"
     SHARED_DEVICE = "shared-device", "It keeps its device or host port even while paused"
@@ -102,6 +108,8 @@ class Reason(Word):
         "missed-webhook",
         "It missed the webhook, so its requests were lowered in place",
     )
+    REQUEST_LENT = "request-lent", "A request is lowered while a more important pod needs the room"
+    REQUEST_RETURNED = "request-returned", "A request is given back, since something relies on it"
     FOUND_FROZEN = "found-frozen", "Its cgroup was found frozen, with no record of why"
     HUNG = "hung", "A container is stopped for failing its probe while nothing slowed it"
     SERVICE = "service", "The service started, stopped or read its config"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from k3sprio.model.deadlines import Deadline
 from k3sprio.model.workloads import ProbeType, Resources, Workload
 
 EVERYTHING = "*"  # the key of an override on all workloads
@@ -27,6 +28,8 @@ class Usage:
     major_faults_per_s: int = 0
     cpu_stall_percent: float | None = None
     memory_stall_percent: float | None = None
+    cpu_wait_percent: float | None = None  # of the time, some thread waited, if only for another
+    io_stall_percent: float | None = None
     cpu_used_s: float = 0.0  # since it started
     unswappable_bytes: int = 0  # of its memory: locked pages, and tmpfs mounted with noswap
     zswap_bytes: int = 0  # of its memory: compressed copies of pages that count as swap too
@@ -83,6 +86,8 @@ class Node:
     disk_available_percent: int | None = None  # on the fullest disk that the kubelet watches
     disks: Mapping[str, DiskTraffic] = field(default_factory=dict)  # those in use, by MAJOR:MINOR
     has_flash_card: bool = False  # under its swap: an SD card, eMMC or USB stick, which wear out
+    is_evicting: bool = False  # the kubelet reports a pressure condition
+    is_shutting_down: bool = False
 
     @property
     def available_bytes(self) -> int:
@@ -113,6 +118,7 @@ class CronJob:
     schedule: str
     time_zone: str = ""
     will_run: bool = True  # beside what runs now
+    replaces_jobs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +131,7 @@ class Observation:
     notices: tuple[str, ...] = ()  # standing trouble, such as an API that does not answer
     probe_samples: tuple[ProbeSample, ...] = ()  # since the last observation, oldest first
     cronjobs: tuple[CronJob, ...] = ()
+    jobs: tuple[Deadline, ...] = ()  # of those that have one, or a CronJob
 
 
 @dataclass(frozen=True, slots=True)

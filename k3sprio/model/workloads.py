@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from k3sprio.model.deadlines import Deadline
 from k3sprio.model.names import title_of
 
 Json = dict[str, Any]
@@ -171,6 +172,8 @@ class Shown:
     state: str = ""
     reason: str = ""
     message: str = ""
+    unready: bool = False  # its Ready condition is ours
+    would_be_ready: bool = False  # without that
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +206,7 @@ class Workload:
     gated: bool = False  # by us
     gated_by_others: bool = False
     deleting: bool = False
+    being_killed: bool = False  # by the kubelet, which deletes nothing
     ending: Ending | None = None
     qos_class: str = "Burstable"
     cgroup_id: str = ""  # a pod's UID as the kubelet knows it; a unit's cgroup path
@@ -215,11 +219,13 @@ class Workload:
     kept: Mapping[Resource, str] = field(default_factory=dict)  # why a request had to stay
     exclusive: frozenset[str] = frozenset()  # such as `nvidia.com/gpu` or `port 80/TCP`
     claims: tuple[Owner, ...] = ()  # its ResourceClaims, or their templates
-    deadline_s: int | None = None  # activeDeadlineSeconds, its own or its Job's
+    deadline: Deadline | None = None
     endless: bool = False  # a container has restartPolicy Always
     behind_service: bool = False
+    scaled_by: frozenset[Resource] = frozenset()  # the requests that an autoscaler goes by
+    has_exec_hook: bool = False  # a preStop command, which cannot start in a frozen container
     has_ledger: bool = False  # it has been through the webhook, or adopted
-    job_deadline_s: int | None = None  # its Job's alone, which runs while the pod is gated too
+    job_deadline_s: int | None = None  # its Job's activeDeadlineSeconds, with any extension
     replaced_by_cronjob: str = ""  # the name of its CronJob, if that replaces a Job that runs late
     counts: Mapping[str, int] = field(default_factory=dict)  # requests, other than CPU and memory
     refusal: str = ""  # why the scheduler finds no place for it
@@ -236,6 +242,15 @@ class Workload:
     @property
     def title(self) -> str:
         return title_of(self.namespace, self.name)
+
+    @property
+    def job(self) -> str | None:
+        return next((owner.name for owner in self.owners[:1] if owner.kind == "Job"), None)
+
+    @property
+    def fixed_deadline_s(self) -> int | None:
+        """Its own deadline, if that goes by the wall clock."""
+        return self.deadline.own_s if self.deadline and not self.deadline.extension else None
 
     @property
     def cronjob(self) -> str | None:

@@ -56,6 +56,7 @@ RULE_SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
     "swap": ("swap_bytes", parse_allowance_bytes),
     "keep-requests": ("keep_requests", _flag),
     "keep-probes": ("keep_probes", _flag),
+    "keep-deadline": ("keep_deadline", _flag),
     "lend": ("lend", _flag),
 }
 

@@ -23,6 +23,7 @@ from k3sprio.model.snapshots import Node, Override, Snapshot, Usage
 from k3sprio.model.workloads import NOTHING, Resources, Workload
 
 _SLOW_SWAP_BYTES_PER_S = 50 * MIB  # cheap flash
+_LOW_DISK_PERCENT = 8  # k3s evicts pods at 5
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +40,7 @@ class Pod:
     need: Resources = NOTHING  # what it counts as in the pool
     idle: bool = False  # priority work that neither computes nor grows
     exempt: bool = False  # batch work that must not be restrained now
+    blocked: Explanation | None = None  # priority work that batch work keeps off the node
     superseded: bool = False  # by a newer pod of its Deployment
     gang: str = ""  # equal for the pods that are admitted and paused together
 
@@ -104,6 +106,11 @@ class Context:
     @property
     def node(self) -> Node:
         return self.snapshot.observed.node
+
+    @property
+    def disk_is_low(self) -> bool:
+        percent = self.node.disk_available_percent
+        return percent is not None and percent < _LOW_DISK_PERCENT
 
     @property
     def memory_is_claimed(self) -> bool:

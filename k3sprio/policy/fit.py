@@ -42,7 +42,7 @@ def in_order(pods: Iterable[Pod], first: Collection[Pod] = ()) -> list[Pod]:
             -pod.workload.priority,
             pod.state.displaced is not None,  # what is in RAM costs no swapping
             not pod.workload.behind_service,
-            pod.workload.deadline_s is None,
+            not (pod.workload.deadline or pod.workload.job_deadline_s),
         ),
     )
 

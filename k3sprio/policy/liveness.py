@@ -37,10 +37,10 @@ def count_failures(context: Context) -> ProbeCounts:
         for container in pod.workload.containers:
             for kind, probe in container.probes.items():
                 key = pod.workload.uid, container.name, kind
-                run = _for_container(context.last.probe_runs.get(key), container, context.now_s)
+                run = for_container(context.last.probe_runs.get(key), container, context.now_s)
                 run = replace(run, held_up_s=context.now_s) if held_up else run
                 for sample in context.snapshot.observed.probe_samples:
-                    run = _after(run, sample, key, probe)
+                    run = after_sample(run, sample, key, probe)
                 counts.runs[key] = run
                 if run.failures:
                     failing = FailingProbe(container, kind, run.failures)
@@ -93,7 +93,7 @@ def _is_held_up(pod: Pod, context: Context, paused_servers: Collection[str]) -> 
     )
 
 
-def _for_container(run: ProbeRun | None, container: Container, now_s: float) -> ProbeRun:
+def for_container(run: ProbeRun | None, container: Container, now_s: float) -> ProbeRun:
     """The counters are known to start from nothing only in a pod that was seen before it ran."""
     if run is None:
         return ProbeRun(container.id, None if container.id else _NO_RESULTS, now_s)
@@ -102,7 +102,7 @@ def _for_container(run: ProbeRun | None, container: Container, now_s: float) -> 
     return run if run.container_id == container.id else ProbeRun(container.id, None, now_s)
 
 
-def _after(run: ProbeRun, sample: ProbeSample, key: ProbeKey, probe: Probe) -> ProbeRun:
+def after_sample(run: ProbeRun, sample: ProbeSample, key: ProbeKey, probe: Probe) -> ProbeRun:
     if sample.asked_s < run.sampled_s:
         return run
     before, now = run.results, sample.results.get(key, _NO_RESULTS)

@@ -31,10 +31,14 @@ from k3sprio.policy import (
     turns,
     wear,
 )
+from k3sprio.policy.blocking import decide_lent_requests
 from k3sprio.policy.context import Context, Pod, since
+from k3sprio.policy.deadlines import decide_deadlines
+from k3sprio.policy.oom import decide_oom_scores
 from k3sprio.policy.pods import is_admitted, is_queued, read_pods
 from k3sprio.policy.requeue import requeue_after_s
 from k3sprio.policy.reservations import decide_reservations
+from k3sprio.policy.withheld import withheld_shares
 
 _NO_MOVE = memory.Move()
 
@@ -77,7 +81,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         out_of_memory=memory.is_used_up(context, growth_limits),
     )
     verdicts = restraints.without_harm(
-        turns.with_turns(context, verdicts, due, may_write=may_write)
+        context, turns.with_turns(context, verdicts, due, may_write=may_write)
     )
     closed = forced.why if forced and forced.action is Action.PAUSE else start.why
     admissions = queue.decide_admissions(context, displaced, closed)
@@ -91,7 +95,14 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
     disk_watches = disks.watch_disks(context)
     leaving = {pod for pod, move in moves.items() if move.swap_out_bytes}
     disk_caps = disks.decide_disk_caps(context, disk_watches, verdicts, leaving)
+    oom_scores, lent_requests = decide_oom_scores(context), decide_lent_requests(context)
+
+    # Which clocks stand still?
     probes = liveness.count_failures(context)
+    withheld = withheld_shares(context)
+    held = {pod for pod, each in verdicts.items() if each.action is Action.PAUSE}
+    held |= {pod for pod, each in admissions.items() if each.action is Action.QUEUE}
+    deadlines = decide_deadlines(context, withheld, held)
 
     # All of that, by workload.
     entering = {pod for pod, each in admissions.items() if each.action is Action.NONE}
@@ -122,6 +133,8 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
             copy_bytes=copy_sizes.get(pod, 0),
             disk_caps_bytes_per_s=disk_caps.get(pod, {}),
             evict=pod is evicted,
+            oom_score_adj=oom_scores.get(pod),
+            lent_requests=lent_requests.get(pod, frozenset()),
             warnings=tuple(risks.risks(pod, context, wants, totals, growth_limits.get(pod))),
             failing_probes=probes.failing.get(pod, ()),
         )
@@ -131,7 +144,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         priority={p.workload.uid: p.activity for p in pods if p.settings.role is Role.PRIORITY},
         batch={
             pod.workload.uid: _remember(
-                pod, decisions[pod], now_s, displaced, guarded, due, entering
+                pod, decisions[pod], context, withheld[pod], displaced, guarded, due, entering
             )
             for pod in (*admitted, *queued)
         },
@@ -146,9 +159,10 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         swap=swap,
         disks=disk_watches,
         probe_runs=probes.runs,
+        ran_s=deadlines.ran_s,
     )
     trimmed = (pod for pod in pods if config.swap.trim and pod.settings.swap_bytes)
-    watched = {pod.workload.uid for pod in (*cap.exposed, *trimmed)}
+    watched = {pod.workload.uid for pod in (*cap.exposed, *trimmed, *admitted)}
     by_uid = {pod.workload.uid: decision for pod, decision in decisions.items()}
     pushed_bytes = sum(move.swap_out_bytes for move in moves.values())
     return Plan(
@@ -169,19 +183,21 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         ended_reservations=reserved.ended,
         copy_budget=copy_budget,
         write_budget_bytes=wear.write_budget_bytes(node, config.swap),
+        extensions=deadlines.changes,
     )
 
 
 def _remember(
     pod: Pod,
     decision: Decision,
-    now_s: float,
+    context: Context,
+    withheld_share: float,
     displaced: Mapping[Pod, Explanation],
     guarded: Mapping[Pod, guards.Guard],
     due: turns.Turns,
     entering: Collection[Pod],
 ) -> BatchState:
-    last, guard = pod.state, guarded.get(pod)
+    last, guard, now_s = pod.state, guarded.get(pod), context.now_s
     if pod in entering:
         return BatchState(now_s, now_s, admitted=decision.why)
     has_room = not (pod in displaced or guard)
@@ -202,4 +218,6 @@ def _remember(
         turn_until_s=due.until_s.get(pod, NEVER_S),
         returning_until_s=returning_until_s,
         least_swap_bytes=least_swap_bytes,
+        has_disk_cap=bool(decision.disk_caps_bytes_per_s),
+        withheld_s=last.withheld_s + withheld_share * context.elapsed_s,
     )

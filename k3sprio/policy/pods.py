@@ -10,11 +10,13 @@ from k3sprio.model.plans import BatchState, Explanation, Pause, PriorityState, S
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Override, Snapshot, Usage
 from k3sprio.model.workloads import Owner, Phase, Resources, Role, Workload
-from k3sprio.policy import contention, need
-from k3sprio.policy.context import Pod
+from k3sprio.policy import need
+from k3sprio.policy.blocking import find_blockers
+from k3sprio.policy.context import Pod, titles
 from k3sprio.policy.roles import settings_of
 
 _UNUSED = Usage()
+_LAST_SECONDS = 10  # of a deadline: the loop must see them, to thaw the pod before the kubelet acts
 _NORMAL = Explanation(Reason.NORMAL)
 
 
@@ -26,7 +28,7 @@ def read_pods(snapshot: Snapshot, last: State, config: Config) -> list[Pod]:
     batch = [pod for pod in pods if is_queued(pod) or is_admitted(pod)]
     _mark_gangs(batch)
     _mark_superseded(batch)
-    _mark_exempt(batch, contention.waited_for(pods, snapshot.observed.node))
+    _mark_exempt(pods, list(filter(is_admitted, batch)), snapshot)
     return pods
 
 
@@ -110,14 +112,31 @@ def _mark_superseded(batch: Sequence[Pod]) -> None:
         pod.superseded = pod.workload.owners[0] != newest[key]
 
 
-def _mark_exempt(batch: Sequence[Pod], waited_for: dict[str, str]) -> None:
-    for pod in filter(is_admitted, batch):
-        if pod.workload.deleting:
+def _mark_exempt(pods: Sequence[Pod], admitted: Sequence[Pod], snapshot: Snapshot) -> None:
+    blocking: dict[Pod, Explanation] = {}
+    for waiter, name, holders in find_blockers(pods, admitted, snapshot.observed.node):
+        waiter.blocked = Explanation(Reason.BLOCKED, f"it needs {name} held by {titles(holders)}")
+        why = Explanation(Reason.BLOCKS_PRIORITY, f"{waiter.workload.title} needs {name}")
+        blocking = dict.fromkeys(holders, why) | blocking
+    for pod in admitted:
+        if _is_being_stopped(pod.workload, snapshot):
             why = Explanation(Reason.TERMINATING)
-        elif contested := contention.first_shared(pod.workload, waited_for):
-            why = Explanation(Reason.BLOCKS_PRIORITY, f"{waited_for[contested]} needs {contested}")
+        elif pod in blocking:
+            why = blocking[pod]
         elif pod.override and not pod.override.pause:
             why = Explanation(Reason.RESUMED_BY_HAND, pod.override.actor)
+        elif pod.workload.fixed_deadline_s and not (pod.settings.keep_deadline or pod.override):
+            why = Explanation(Reason.FIXED_DEADLINE, "recreate it, so that k3sprio can raise that")
         else:
             continue
         pod.why, pod.exempt = why, True
+
+
+def _is_being_stopped(pod: Workload, snapshot: Snapshot) -> bool:
+    started_at, deadline_s = pod.deadline and pod.deadline.started_at, pod.fixed_deadline_s
+    is_due = (
+        started_at and deadline_s and snapshot.now_at >= started_at + deadline_s - _LAST_SECONDS
+    )
+    return bool(
+        pod.deleting or pod.being_killed or is_due or snapshot.observed.node.is_shutting_down
+    )

@@ -101,14 +101,16 @@ def decide_verdicts(
     return {pod: Verdict(*_wanted(pod)) for pod in context.admitted}
 
 
-def without_harm(verdicts: Verdicts) -> Verdicts:
-    """A pod that a freeze would get restarted is throttled instead."""
-    softened = dict(verdicts)
+def without_harm(context: Context, verdicts: Verdicts) -> Verdicts:
+    """A pod that a freeze would get restarted, or would cost its preStop hook, is throttled."""
+    softened, may_evict = dict(verdicts), context.disk_is_low or context.node.is_evicting
     for pod, (action, why) in verdicts.items():
         if action is Action.PAUSE and is_starting_up(pod):
             softened[pod] = Verdict(Action.THROTTLE, Explanation(Reason.WARMING_UP))
         elif action is Action.PAUSE and pod.workload.kept_probes:
             softened[pod] = Verdict(Action.THROTTLE, why)
+        elif action is Action.PAUSE and may_evict and pod.workload.has_exec_hook:
+            softened[pod] = Verdict(Action.THROTTLE, Explanation(Reason.MAY_BE_EVICTED))
     return softened
 
 

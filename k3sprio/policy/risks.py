@@ -14,7 +14,6 @@ from k3sprio.policy.pool import amount_text, overlap_bytes, wanted_by_priority_b
 
 _NOTABLE_BYTES = 32 * MIB
 _NOTABLE_PERCENT = 5  # of the node's ephemeral storage or hugepages, for all batch pods together
-_LOW_DISK_PERCENT = 8  # k3s evicts pods at 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +66,8 @@ def risks(
         return
     if settings.ignored:
         yield Explanation(Reason.BAD_SETTING, "; ".join(settings.ignored))
+    if pod.blocked:
+        yield pod.blocked
     if growth_limit_bytes and pod.usage.memory_bytes >= growth_limit_bytes:
         used, limit = map(human_bytes, (pod.usage.memory_bytes, growth_limit_bytes))
         yield Explanation(
@@ -184,11 +185,13 @@ def _from_the_kernel(pod: Pod, context: Context, totals: Totals) -> Iterator[Exp
 
 def _from_controllers(pod: Pod) -> Iterator[Explanation]:
     workload = pod.workload
-    if workload.deadline_s:
-        detail = f"activeDeadlineSeconds is {human_duration(workload.deadline_s)}"
+    if not pod.settings.keep_deadline:
+        return
+    if deadline_s := workload.job_deadline_s or (workload.deadline and workload.deadline.own_s):
+        detail = f"keep-deadline is set, and activeDeadlineSeconds is {human_duration(deadline_s)}"
         yield Explanation(Reason.DEADLINE, detail)
     if name := workload.replaced_by_cronjob:
-        yield Explanation(Reason.CRONJOB_REPLACE, f"give {name} concurrencyPolicy: Forbid")
+        yield Explanation(Reason.CRONJOB_REPLACE, f"keep-deadline is set, and {name} has Replace")
 
 
 def _from_the_kubelet(pod: Pod, context: Context) -> Iterator[Explanation]:
@@ -202,6 +205,6 @@ def _from_the_kubelet(pod: Pod, context: Context) -> Iterator[Explanation]:
             Reason.PROBES_KEPT,
             f"recreate it{without}, so that k3sprio can raise their failureThreshold",
         )
-    percent = context.node.disk_available_percent
-    if percent is not None and percent < _LOW_DISK_PERCENT and workload.node_name:
+    if context.disk_is_low and workload.node_name:
+        percent = context.node.disk_available_percent
         yield Explanation(Reason.DISK_SPACE, f"{percent}% is available; free some disk space")

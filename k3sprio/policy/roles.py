@@ -58,6 +58,7 @@ def settings_of(workload: Workload, config: Config) -> Settings:
         system=system,
         ignored=tuple(ignored),
         keep_probes=given.get("keep_probes", False),
+        keep_deadline=given.get("keep_deadline", False),
         probe_cpu_millis=batch.probe_cpu_floor_millis,
         most_swap_bytes=0 if "swap_bytes" in given else config.swap.max_per_pod_bytes,
         lend=config.pool.memory.lend and given.get("lend", True),

@@ -1,1 +1,1 @@
-"""Liveness and startup probes: reading their results, stopping a hung pod, waking a paused one."""
+"""Liveness and startup probes: reading their results, and stopping a hung container."""

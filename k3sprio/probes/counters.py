@@ -34,6 +34,10 @@ def parse_results(metrics: str, uids: Collection[str]) -> dict[ProbeKey, ProbeRe
     return {key: ProbeResults(each["successful"], each["failed"]) for key, each in counts.items()}
 
 
+def read_results(api: Api, node_name: str, uids: Collection[str]) -> dict[ProbeKey, ProbeResults]:
+    return parse_results(api.get_text(f"/api/v1/nodes/{node_name}/proxy/metrics/probes"), uids)
+
+
 class ProbeSampler:
     def __init__(self, api: Api, failed: Callable[[], None]) -> None:
         """`failed` is called when a sample holds a new failure."""
@@ -81,8 +85,7 @@ class ProbeSampler:
             self._asked_s, self._hurry = time.monotonic(), False
             asked_s, uids = self._asked_s, self._uids
             try:
-                text = self._api.get_text(f"/api/v1/nodes/{self._node_name}/proxy/metrics/probes")
-                results = parse_results(text, uids)
+                results = read_results(self._api, self._node_name, uids)
             except (ApiError, ValueError, KeyError) as error:
                 self._error = self._error or (asked_s, str(error))
                 continue

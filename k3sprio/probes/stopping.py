@@ -5,6 +5,7 @@ import math
 import socket
 import ssl
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -12,7 +13,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.kube.pods import parse_pod, pod_path, port_number, restart_policy
 from k3sprio.model.ledger import container_blocks
-from k3sprio.model.plans import FailingProbe, Plan
+from k3sprio.model.plans import FailingProbe
 from k3sprio.model.workloads import Json, Workload
 from k3sprio.probes.cri import Runtime
 from k3sprio.runtime.worker import Worker
@@ -41,12 +42,11 @@ class Stopper:
     def trouble(self) -> str:
         return next(iter(self._errors.copy().values()), "")
 
-    def stop_hung(self, plan: Plan) -> None:
+    def stop_hung(self, failing: Iterable[tuple[Workload, FailingProbe]]) -> None:
         hung = {
-            each.container.id: (decision.workload, each)
-            for decision in plan.decisions.values()
-            for each in decision.failing_probes
-            if each.hung and each.container.running and not decision.workload.deleting
+            each.container.id: (pod, each)
+            for pod, each in failing
+            if each.hung and each.container.running and not pod.deleting
         }
         for container_id in self._errors.copy().keys() - hung.keys():
             del self._errors[container_id]

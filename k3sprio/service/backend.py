@@ -1,13 +1,9 @@
 """The engine's backend on a real node: what the cluster says of the pods, and the kernel."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 
 from k3sprio.admission.admitter import Admitter
-from k3sprio.admission.adoption import adopt
-from k3sprio.admission.gates import lift_gate
-from k3sprio.admission.patches import needs_adoption
 from k3sprio.config.settings import Config
 from k3sprio.engine.loop import Engine
 from k3sprio.host.alarms import CpuAlarm
@@ -18,12 +14,9 @@ from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.systemd import Systemd
 from k3sprio.host.units import find_units
 from k3sprio.kube.client import Api
-from k3sprio.kube.eviction import evict
 from k3sprio.kube.informer import NO_ANSWER_YET
 from k3sprio.kube.view import ClusterView
-from k3sprio.kube.workqueue import WorkQueue
-from k3sprio.model.events import Event
-from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.plans import Plan
 from k3sprio.model.snapshots import Observation
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.model.workloads import Json
@@ -31,6 +24,7 @@ from k3sprio.policy.pool import usable_swap_bytes
 from k3sprio.probes.counters import ProbeSampler
 from k3sprio.probes.stopping import Stopper
 from k3sprio.runtime.log import log
+from k3sprio.service.cluster_writer import ClusterWriter
 from k3sprio.service.enforcer import Enforcer
 from k3sprio.service.observer import Observer
 from k3sprio.service.publisher import StatePublisher
@@ -92,11 +86,14 @@ class NodeBackend:
                 allocatable=node.capacity - (node.capacity - reported.allocatable),
                 allocatable_counts=reported.allocatable_counts,
                 peers=self._view.peers,
+                is_evicting=reported.is_evicting,
+                is_shutting_down=reported.is_shutting_down,
             )
         return replace(
             seen,
             node=node,
             cronjobs=self._view.cronjobs(),
+            jobs=self._view.jobs(),
             probe_samples=self._probes.take(),
             notices=self._refresh_notices(),
         )
@@ -108,7 +105,8 @@ class NodeBackend:
         self._cpu_alarm.want(filter(None, (cgroup_of(each, self._root) for each in exposed)))
         if not self._dry_run:
             self._enforcer.enforce(plan, config)
-            self._stopper.stop_hung(plan)
+            decisions = plan.decisions.values()
+            self._stopper.stop_hung((d.workload, f) for d in decisions for f in d.failing_probes)
             self._writer.write(plan, single_node=not self._view.peers)
             self.admitter.note(plan)
             self.states.follow(plan)
@@ -146,29 +144,3 @@ class NodeBackend:
         logged = (self._enforcer.trouble, self.admitter.misses.notice, *self._other_notices())
         self._notices = tuple(filter(None, (*own, *logged)))
         return self._notices
-
-
-class ClusterWriter:
-    """The part of a plan that takes the API: lifting gates, adopting and evicting."""
-
-    def __init__(self, api: Api, record: Callable[[Sequence[Event]], None]) -> None:
-        self._api, self._record = api, record
-        self._queue = WorkQueue("writer")
-        self._adopted: set[str] = set()
-
-    def write(self, plan: Plan, *, single_node: bool) -> None:
-        self._adopted &= plan.decisions.keys()
-        for uid, decision in plan.decisions.items():
-            pod = decision.workload
-            if pod.gated and decision.action is not Action.QUEUE:
-                self._queue.add(("lift", uid), partial(lift_gate, self._api, pod))
-            if decision.evict:  # never tried again: by then the need may have passed
-                eviction = partial(evict, self._api, pod.namespace, pod.name, uid)
-                self._queue.add(("evict", uid), eviction, retry=False)
-            if single_node and uid not in self._adopted and needs_adoption(pod, decision.settings):
-                self._adopted.add(uid)
-                swap_bytes = plan.pool.usable_swap_bytes
-                self._queue.add(("adopt", uid), partial(self._adopt, decision, swap_bytes))
-
-    def _adopt(self, decision: Decision, usable_swap_bytes: int) -> None:
-        self._record(list(adopt(self._api, decision, usable_swap_bytes)))

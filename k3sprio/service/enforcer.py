@@ -67,14 +67,14 @@ class Enforcer:
             and (cgroup := cgroup_of(decision.workload, self._root))
         ]
 
-        roles = {
-            CgroupFile(container, OOM_SCORE_ADJ): placed.decision.settings.role
+        scores = {
+            CgroupFile(container, OOM_SCORE_ADJ): score
             for placed in placements
             for container in placed.containers.values()
-            if placed.decision.settings.role is not Role.NORMAL
+            if (score := placed.decision.oom_score_adj) is not None
         }
         wanted = restraints.protection(placements, self._root, self._writer.original)
-        wanted |= dict.fromkeys(roles)
+        wanted |= dict.fromkeys(scores)
         for placed in placements:
             wanted |= self._restraint(placed, config)
         if plan.copy_budget.keeps_copies:
@@ -93,8 +93,8 @@ class Enforcer:
 
         for placed in placements:
             self._thaw_unexpected(placed)
-        on_record = filter(self._writer.holds, roles)
-        self._oom_scores.adjust({file.cgroup: roles[file] for file in on_record})
+        on_record = filter(self._writer.holds, scores)
+        self._oom_scores.adjust({file.cgroup: scores[file] for file in on_record})
         self._watch_for_stops(alive)
 
     def release(self) -> None:

@@ -84,7 +84,7 @@ class Service:
             self,
             config,
             recorders,
-            checkpoint_file=None if dry_run else names.RUN_DIR / "memo.json",
+            checkpoint_file=None if dry_run else names.CHECKPOINT_FILE,
             heartbeat=self._watchdog.note_step,
         )
         self._health = health = Health(config, api, engine, dry_run=dry_run, events=self._events)

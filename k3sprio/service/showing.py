@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from k3sprio.engine.describe import STATES
 from k3sprio.kube.states import RUNNING, PodState, shows
-from k3sprio.model.plans import Decision, Plan, Pool
+from k3sprio.model.plans import Action, Decision, Plan, Pool
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, Phase, Resource, Resources, Role, Workload
 from k3sprio.policy.pool import amount_text
@@ -25,7 +25,9 @@ def pod_state(decision: Decision) -> PodState | None:
     if decision.settings.role is not Role.BATCH or decision.workload.phase is Phase.FINISHED:
         return None
     state = STATES.get(decision.action, RUNNING)
-    return PodState(state, decision.why.reason.value, str(decision.why), _place(decision))
+    pod, why = decision.workload, decision.why
+    unready = decision.action is Action.PAUSE and (pod.behind_service or pod.shown.unready)
+    return PodState(state, why.reason.value, str(why), _place(decision), unready)
 
 
 def _place(decision: Decision) -> str:
@@ -70,7 +72,12 @@ class PodPacer:
         return min(map(self._due_s, self._stale_s), default=None)
 
     def _due_s(self, uid: str) -> float:
+        pod, state = self._writes[uid]
+        unready = bool(state and state.unready)
+        if pod.shown.unready and not unready:
+            return self._stale_s[uid]
         delay_s = _LONGEST_START_S if self._is_starting else _SETTLE_S
+        delay_s = delay_s if unready == pod.shown.unready else 0  # its clients are waiting
         return max(self._stale_s[uid] + delay_s, self._limit.allowed_from_s(uid))
 
 

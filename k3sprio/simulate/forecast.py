@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from k3sprio.admission import patches
+from k3sprio.admission import patches, resizes
 from k3sprio.config.settings import Config
 from k3sprio.kube.context import is_here
 from k3sprio.kube.membership import Membership, find_node, membership
@@ -146,18 +146,18 @@ def _as_adopted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> Dumpe
     if node.peers or pod.stuck or workload.phase not in (Phase.WAITING, Phase.RUNNING):
         return pod
     running = (replace(c, running=True, started=True, awaited=False) for c in workload.containers)
-    if not patches.needs_adoption(replace(workload, containers=tuple(running)), settings):
+    if not resizes.due_resizes(replace(workload, containers=tuple(running)), settings).lower:
         return pod
     around, version = dump.surroundings[workload.namespace], dump.nodes[node.name].kubelet_version
     swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
     def adopt(item: Json) -> Json:
-        lowering = patches.lower_in_place(
-            item, workload, settings, around, swap_bytes, kubernetes_version=version
+        lowering = resizes.resized(
+            item, workload, settings, around, swap_bytes, resizes.Kubelet(version)
         )
         patch = [
             *patches.ledger_patch(item, lowering.ledger),
-            *patches.resize_patch(item, lowering),
+            *patches.resize_patch(item, lowering.requests),
         ]
         return {**patches.applied(item, patch), "status": _resized(item.get("status") or {})}
 

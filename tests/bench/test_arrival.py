@@ -8,15 +8,22 @@ from itertools import count
 
 import pytest
 
-from tests.bench.pairing import IDLE, OURS, Figure, alternate
+from tests.bench.pairing import IDLE, OURS, Figure, alternate, report
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import worker
-from tests.lab.scenarios import MOST_OF_THE_NODE, OVER_HALF_OF_RAM_MIB, sweeping_batch, wait_copied
+from tests.lab.scenarios import (
+    MOST_OF_THE_NODE,
+    OVER_HALF_OF_RAM_MIB,
+    copied_mib,
+    sweeping_batch,
+    wait_copied,
+)
 
 NAMES = (f"urgent-{number}" for number in count())
 # The kubelet sees containers start and end only once a second. A start that came straight after an
 # end would always meet the same point of that period, so the starts are spread over it.
 DELAYS_S = 0, 0.5
+CRASH_LOOP_S = 165
 DISK = "the disk's time"
 # What one window leaves behind must not slow the next: free memory in pieces has no huge pages.
 COMPACT = "echo 1 >/proc/sys/vm/compact_memory"
@@ -131,3 +138,53 @@ def test_filling_beside_a_reader(lab, ns):
         written.add(arm, lab.swapped_mib()[1] - before_mib)
     fills.compare(IDLE, at_most=1.2)
     written.report()
+
+
+FORKED = """
+import os, sys, time
+heap = bytearray(os.urandom(1 << 20)) * int(sys.argv[1])
+for _ in range(2):
+    if not os.fork():
+        break
+print("forked", flush=True)
+while True:
+    sum(heap[::4096]), time.sleep(1)
+"""
+
+
+def test_filling_beside_forked_readers(lab, ns):
+    fills = Figure("Filling beside three forked readers", "s")
+    ready = Figure("Of their memory, counted as copied", "MiB")
+    command = ["python3", "-S", "-c", FORKED, str(OVER_HALF_OF_RAM_MIB)]
+    manifest = pods.batch("forked", worker(command=command, requests=MOST_OF_THE_NODE))
+    for arm in alternate(lab, (IDLE, OURS)):
+        if arm == IDLE:
+            fills.add(arm, idle_fill_s(ns))
+            continue
+        batch = ns.start(pods.with_host_folder(manifest, "/usr", readOnly=True))
+        wait_for(lambda pod=batch: "forked" in pod.logs(), 120, "the workers")
+        time.sleep(35)  # until the first pass of copying
+        ready.add(arm, copied_mib(lab, batch))
+        fills.add(DISK, (OVER_HALF_OF_RAM_MIB - lab.available_mib()) / lab.variant.swap_mib_per_s)
+        fills.add(arm, fill_s(ns))
+        ns.empty()
+    fills.compare(IDLE)
+    fills.compare(DISK, at_most=1.2)
+    ready.report()
+
+
+def test_batch_work_beside_a_crash_loop(lab, ns):
+    """The priority pod fills its memory, works for a moment and fails."""
+    lab.service.start()
+    batch = ns.submit(sweeping_batch("reading")).wait_loaded()
+    wait_copied(lab, batch)
+    script = f"work -m{OVER_HALF_OF_RAM_MIB} -t1 -s2000; exit 1"
+    crashing = worker(command=["sh", "-c", script], requests=MOST_OF_THE_NODE)
+    urgent = ns.submit(pods.priority("crashing", crashing))
+    cpu_s, (_, written_mib) = batch.cpu_seconds(), lab.swapped_mib()
+    time.sleep(CRASH_LOOP_S)
+    cpus = (batch.cpu_seconds() - cpu_s) / CRASH_LOOP_S
+    report(f"Batch work beside {urgent.restarts() + 1} crashes", [cpus], "CPUs", at_least=0.6)
+    report("Written to swap meanwhile", [lab.swapped_mib()[1] - written_mib], "MiB")
+    assert (batch.phase(), batch.restarts()) == ("Running", 0)
+    lab.service.withdraw()

@@ -154,5 +154,19 @@ def ending(lab, pod):
     return wait_for(found, REACTION_S, f"the end of {pod} in the history")
 
 
+def telling_its_end(name, hook=True, **more):
+    """Batch work that logs its preStop hook and its SIGTERM, also to the box's PROOF_FOLDER."""
+    proof = f"{pods.PROOF_FOLDER}/{name}"
+    script = f"trap 'echo signal >>{proof}; exit 1' TERM; : >{proof}; sleep inf & wait"
+    action = {"exec": {"command": ["sh", "-c", f"echo hook >>{proof}"]}}
+    container = worker(command=["sh", "-c", script], lifecycle={"preStop": action} if hook else {})
+    manifest = pods.batch(name, container, terminationGracePeriodSeconds=20, **more)
+    return pods.with_host_folder(manifest, pods.PROOF_FOLDER)
+
+
+def told_end(lab, name):
+    return lab.run(f"cat {pods.PROOF_FOLDER}/{name}").split()
+
+
 def filling(mib, name="urgent"):
     return pods.priority(name, worker(mib=mib, requests=resources("500m", f"{mib}Mi")))

@@ -1,10 +1,10 @@
-"""The kubelet evicts a paused pod. It is warned of, can be killed, and is put on record."""
+"""The kubelet evicts a paused pod. It is warned of, gets its signal, and is put on record."""
 
 import pytest
 
 from tests.lab.harness import pods, wait_for
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import PAUSE, ending, wait_paused, warning
+from tests.lab.scenarios import PAUSE, ending, telling_its_end, told_end, wait_paused, warning
 
 THRESHOLD = "s/^evictionHard: {/&memory.available: 600Mi, /"
 QUICK_RECOVERY = "$a evictionPressureTransitionPeriod: 1s"
@@ -29,7 +29,8 @@ def test_a_memory_threshold_is_warned_of_and_the_eviction_is_recorded(lab, ns):
     """With swap, k3sprio would free the memory before the kubelet did."""
     assert "memory.available" in lab.service.cli("doctor").stdout
     container = worker(mib=500, requests=resources("100m", "500Mi"))
-    batch = ns.submit(pods.batch("batch", container, annotations=PAUSE)).wait_loaded()
+    manifest = pods.batch("batch", container, annotations=PAUSE, terminationGracePeriodSeconds=20)
+    batch = ns.submit(pods.leaving_proof(manifest, "evicted")).wait_loaded()
     urgent = ns.start(pods.priority("urgent", worker(mib=100, requests=resources("1", "200Mi"))))
     wait_paused(batch)
     identity = urgent.identity()
@@ -37,7 +38,7 @@ def test_a_memory_threshold_is_warned_of_and_the_eviction_is_recorded(lab, ns):
     lab.run("systemd-run --collect --unit=lab-hog -p MemorySwapMax=0 /opt/lab/work -m700 -p8081")
 
     wait_evicted(lab, batch)
-    lab.run("systemctl stop lab-hog")
+    lab.run(f"systemctl stop lab-hog; test -e {pods.PROOF_FOLDER}/evicted")
     urgent.finish()
     assert urgent.identity() == identity
 
@@ -48,7 +49,7 @@ def test_a_full_disk_is_warned_of_and_the_eviction_is_recorded(lab, ns):
         lab.run(f"fallocate -l {free - size * percent // 100} /filler-{percent}")
 
     lab.wait_ready()
-    batch = ns.start(pods.batch("batch", annotations=PAUSE))
+    batch = ns.start(telling_its_end("batch", annotations=PAUSE))
     ns.start(pods.priority("urgent"))
     wait_paused(batch)
 
@@ -57,4 +58,5 @@ def test_a_full_disk_is_warned_of_and_the_eviction_is_recorded(lab, ns):
     leave(3)
 
     wait_evicted(lab, batch)
+    assert told_end(lab, "batch") == ["hook", "signal"]
     lab.run("rm /filler-*")

@@ -20,7 +20,6 @@ from tests.lab.scenarios import (
     our_events,
     stay_alive,
     wait_capped,
-    wait_event,
     wait_paused,
 )
 
@@ -114,10 +113,9 @@ def test_a_guaranteed_pod_keeps_its_limits(during):
     assert int(pod.cgroup("memory.max")) == 170 * 2**20
 
 
-def test_a_job_is_warned_that_its_deadline_runs_on(lab, during):
-    pod = during.batches["job"]
-    assert "deadline" in [warning["reason"] for warning in lab.service.explain(pod)["warnings"]]
-    wait_event(pod, "deadline")
+def test_a_jobs_deadline_is_extended(lab, during):
+    job = lab.get("-n", during.batches["job"].namespace, "job/job")
+    assert job["spec"]["activeDeadlineSeconds"] > 36000
 
 
 @pytest.mark.parametrize("who", ["a Job of priority 0", "kube-system"])

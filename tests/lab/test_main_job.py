@@ -82,10 +82,9 @@ def test_priority_runs_entirely_in_ram(during):
 
 def test_the_kernel_would_kill_batch_before_priority(lab, during):
     def score(pod):
-        return int(lab.run(f"cat /proc/{pod.pid()}/oom_score_adj"))
+        return int(lab.run(f"cat /proc/{pod.pid()}/oom_score"))
 
-    assert score(during.batch) == 1000
-    assert score(during.urgent) < 0
+    assert score(during.batch) > score(during.urgent)
 
 
 def test_status_shows_both_pods(lab, during):

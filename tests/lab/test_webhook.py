@@ -5,7 +5,7 @@ import pytest
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import resources, worker
 from tests.lab.harness.settings import NODE_NAME
-from tests.lab.scenarios import LEDGER, MOST_OF_THE_NODE, REACTION_S, wait_event
+from tests.lab.scenarios import LEDGER, REACTION_S, wait_event
 
 REQUESTS = resources("100m", "64Mi")
 LIMITS = resources("200m", "128Mi")
@@ -216,16 +216,6 @@ def test_a_parallel_job(lab, ns):
     template = pods.batch("job", worker(threads=1, steps=10, requests=REQUESTS))
     ns.create(pods.job(template, parallelism=2, completions=2))
     lab.kubectl("wait", "-n", ns.name, "job/job", "--for=condition=Complete", "--timeout=90s")
-
-
-def test_a_job_does_not_spend_its_deadline_in_the_queue(lab, ns):
-    """On a stock node the Job would fit beside the other pod, which asks for little."""
-    hog = ns.submit(pods.batch("hog", worker(mib=1000, requests=REQUESTS))).wait_loaded()
-    template = pods.batch("job", worker(threads=1, steps=10, requests=MOST_OF_THE_NODE))
-    ns.create(pods.job(template, activeDeadlineSeconds=60))
-
-    lab.kubectl("wait", "-n", ns.name, "job/job", "--for=condition=Complete", "--timeout=70s")
-    assert hog.restarts() == 0
 
 
 def test_pods_can_be_created_while_the_service_is_down(lab, ns):

@@ -31,7 +31,7 @@ def wait_for(condition):
 
 
 def patched(document, patch):
-    """The two JSON Patch operations that k3sprio sends. A parent that is missing is an error."""
+    """The JSON Patch operations that k3sprio sends. A parent that is missing is an error."""
     document = copy.deepcopy(document)
     for operation in patch:
         *parents, last = (step.replace("~1", "/") for step in operation["path"].split("/")[1:])
@@ -40,6 +40,8 @@ def patched(document, patch):
             holder = holder[int(step) if isinstance(holder, list) else step]
         if operation["op"] == "test":
             assert holder[last] == operation["value"]
+        elif operation["op"] == "remove":
+            del holder[last]
         else:
             assert operation["op"] == "add"
             holder[last] = operation["value"]

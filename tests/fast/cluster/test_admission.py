@@ -10,7 +10,7 @@ from k3sprio.admission.webhook import mutate
 from k3sprio.config.settings import Config, SwapConfig
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
-from k3sprio.model.ledger import blocks
+from k3sprio.model.ledger import blocks, held_requests
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Swap
 from k3sprio.model.workloads import Resource, Resources
@@ -51,7 +51,7 @@ def admit(server, api):
 
 
 def kept(stored):
-    return [each.value for each in patches.held_requests(parse_pod(stored))]
+    return [each.value for each in held_requests(parse_pod(stored))]
 
 
 def test_requests_go_to_the_ledger_and_limits_stay(admit):
@@ -77,11 +77,13 @@ def test_our_gate_is_added_once_and_others_stay(admit, gates):
     assert [g["name"] for g in stored["spec"]["schedulingGates"]] == ["example.com/a", names.GATE]
 
 
-def test_a_jobs_deadline_is_not_spent_behind_a_gate(admit):
+def test_a_pod_with_a_deadline_is_gated_and_its_own_is_raised(admit):
     job = thing("Job", "step", spec={"activeDeadlineSeconds": 600})
-    assert not parse_pod(admit(pod(owner="Job/step"), job)).gated
-    assert parse_pod(admit(pod(owner="Job/other"))).gated
-    assert parse_pod(admit(pod(activeDeadlineSeconds=600))).gated  # this runs from the start
+    stored = admit(pod(owner="Job/step", activeDeadlineSeconds=60), job)
+    assert stored["spec"]["activeDeadlineSeconds"] > 10 * 365 * 86400
+    assert (parse_pod(stored).gated, parse_pod(stored).deadline.own_s) == (True, 60)
+    kept = admit(pod(activeDeadlineSeconds=60, annotations={"keep-deadline": "true"}))
+    assert (parse_pod(kept).gated, kept["spec"]["activeDeadlineSeconds"]) == (True, 60)
 
 
 def limit_range(kind, **limit):
@@ -171,13 +173,12 @@ def test_a_forged_ledger_cannot_lower_the_charge(admit):
     assert parse_pod(admit(forged)).ledger == ASKED
 
 
-def test_applying_the_manifest_again_changes_nothing(admit, api):
+def test_applying_the_manifest_again_changes_nothing(admit):
     stored = admit(pod())
 
     def update(manifest):
         sent = {**stored, "spec": {**stored["spec"], "containers": manifest["spec"]["containers"]}}
-        request = {"operation": "UPDATE", "object": sent, "oldObject": stored}
-        return patched(sent, mutate(api, request, Config(), 0))
+        return patched(sent, patches.update_patch(sent, stored))
 
     assert update(pod()) == stored
     assert parse_pod(update(pod(cpu="3"))).requests.cpu_millis == 3000  # for the API to refuse

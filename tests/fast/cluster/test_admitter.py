@@ -52,7 +52,7 @@ def hook(server, api, port, peers, tmp_path, monkeypatch):
 @pytest.fixture
 def caller(hook, port, tmp_path):
     hook.start()
-    return Caller(port, certificate.load_or_create(tmp_path / "webhook.pem")[1])
+    return Caller(port, certificate.load_or_create(tmp_path / "webhook.pem"))
 
 
 def test_300_pods_at_once_are_all_queued_and_share_their_lookups(server, hook, caller, monkeypatch):
@@ -74,7 +74,7 @@ def test_pods_of_many_owners_that_wait_on_one_connection_share_their_lookups(
     together, mutate = threading.Event(), webhook.mutate
     monkeypatch.setattr(webhook, "mutate", lambda *given: together.wait() and mutate(*given))
     hook.start()
-    client = Client(port, certificate.load_or_create(tmp_path / "webhook.pem")[1])
+    client = Client(port, certificate.load_or_create(tmp_path / "webhook.pem"))
     with client.link:
         streams = [client.send(review(pod(role="batch", owner=f"Job/j{n}"))) for n in range(30)]
         together.set()

@@ -23,9 +23,10 @@ HEAD = {":method": "POST", ":scheme": "https", ":authority": "127.0.0.1", ":path
 class Client:
     """`replies` has a body for each stream that was answered, and None for each refused."""
 
-    def __init__(self, port, pinned):
+    def __init__(self, port, identity):
+        self.head = HEAD | {":path": identity.secret_path}
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(cadata=pinned.decode())
+        tls.load_verify_locations(cadata=identity.certificate.decode())
         tls.set_alpn_protocols(["h2", "http/1.1"])
         plain = socket.create_connection(("127.0.0.1", port), 60)
         self.link = tls.wrap_socket(plain, server_hostname="127.0.0.1")
@@ -35,7 +36,7 @@ class Client:
 
     def send(self, body, *, whole=True):
         stream = self.http.get_next_available_stream_id()
-        self.http.send_headers(stream, list(HEAD.items()))
+        self.http.send_headers(stream, list(self.head.items()))
         rest = memoryview(body)
         with suppress(StreamClosedError):
             while rest and stream not in self.replies:
@@ -106,14 +107,14 @@ def reviews():
 
 @pytest.fixture
 def connect(pem, reviews):
-    tls, pinned = certificate.load_or_create(pem)
-    hook, crashes = webhook.WebhookServer(0, tls, reviews), []
+    identity = certificate.load_or_create(pem)
+    hook, crashes = webhook.WebhookServer(0, identity.tls, identity.secret_path, reviews), []
     hook.handle_error = lambda *arguments: crashes.append(arguments)
     hook.start()
     with ExitStack() as cleanup:
 
         def connect():
-            client = Client(hook.server_address[1], pinned)
+            client = Client(hook.server_address[1], identity)
             cleanup.enter_context(client.link)
             return client
 
@@ -185,3 +186,12 @@ def test_a_client_that_breaks_the_protocol_loses_only_its_own_connection(connect
     while broken.link.recv(65536):
         pass
     assert client.uid_in_reply(client.send(asking("r"))) == "r"
+
+
+def test_a_caller_without_the_secret_path_gets_no_review(connect, reviews):
+    client = connect()
+    client.head = HEAD
+    stream = client.send(asking("guess"))
+    while stream not in client.replies:
+        client.sync()
+    assert (int(client.statuses[stream]), reviews.arrived_s) == (404, {})

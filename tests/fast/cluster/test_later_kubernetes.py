@@ -2,7 +2,7 @@
 
 import pytest
 
-from k3sprio.admission import patches
+from k3sprio.admission import patches, resizes
 from k3sprio.admission.pins import NamespaceConstraints
 from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
@@ -44,7 +44,7 @@ def test_from_1_36_init_containers_and_pod_level_requests_are_resized(version, k
     item = running(pod(role="batch", **spec))
     workload = parse_pod(item)
     given = item, workload, settings_of(workload, Config()), NamespaceConstraints(), 16 * GIB
-    lowering = patches.lower_in_place(*given, kubernetes_version=version)
+    lowering = resizes.resized(*given, resizes.Kubelet(version))
     assert len(lowering.ledger.kept) == kept
     assert all(each.fits_in(patches.TOKEN) for each in lowering.requests.values()) == (not kept)
 
@@ -117,5 +117,5 @@ def test_on_1_36_an_adopted_pod_keeps_its_pod_level_memory_and_says_why():
     item = running(pod(role="batch", resources={"requests": BOTH}))
     workload = parse_pod(item)
     given = item, workload, settings_of(workload, Config()), NamespaceConstraints(), 16 * GIB
-    lowering = patches.lower_in_place(*given, kubernetes_version="v1.36.0+k3s1")
+    lowering = resizes.resized(*given, resizes.Kubelet("v1.36.0+k3s1"))
     assert list(lowering.ledger.kept) == [Resource.MEMORY]

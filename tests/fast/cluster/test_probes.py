@@ -3,7 +3,7 @@
 import json
 from copy import deepcopy
 
-from k3sprio.admission import patches
+from k3sprio.admission import patches, resizes
 from k3sprio.admission.pins import NamespaceConstraints
 from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
@@ -95,7 +95,9 @@ def test_a_pod_that_keeps_its_probes_keeps_a_small_cpu_request():
 
 
 def test_an_adopted_pod_keeps_its_probes():
-    lowering = lowering_of(running(probed()), patches.lower_in_place)
+    lowering = lowering_of(
+        running(probed()), lambda *given: resizes.resized(*given, resizes.Kubelet())
+    )
     assert (lowering.ledger.failure_thresholds, lowering.requests["main"].cpu_millis) == ({}, 250)
 
 

@@ -26,7 +26,9 @@ from tests.fast.model.fuzzing import seeded
 
 WEBHOOK = f"{WEBHOOKS}/{names.WEBHOOK_CONFIGURATION}"
 BATCH_CLASS, PRIORITY_CLASS = f"{CLASSES}/{names.BATCH_CLASS}", f"{CLASSES}/{names.PRIORITY_CLASS}"
-configuration = partial(webhook_configuration, Config(), 10281, b"certificate")
+configuration = partial(
+    webhook_configuration, Config(), "https://127.0.0.1:10281/secret", b"certificate"
+)
 
 
 def test_the_webhook_can_never_block_a_pod():
@@ -79,7 +81,10 @@ def test_a_failing_watch_is_a_standing_notice(server, api, verb, collection):
     wait_for(lambda: not registration.trouble)
 
 
-@pytest.mark.parametrize("other", [partial(webhook_configuration, Config(), 10281, b"other"), None])
+@pytest.mark.parametrize(
+    "other",
+    [partial(webhook_configuration, Config(), "https://127.0.0.1:10281/secret", b"other"), None],
+)
 def test_of_two_installs_one_gives_up_and_says_so(server, api, other):
     installs = Registration(api, configuration), Registration(api, other)
     for install in installs:
@@ -97,7 +102,10 @@ def test_our_old_certificate_is_replaced_and_a_reload_tries_again(server, api):
     registration.start()
     wait_for(stored)
     while not registration.trouble:
-        server.put(WEBHOOKS, webhook_configuration(Config(), 10281, b"from a backup"))
+        server.put(
+            WEBHOOKS,
+            webhook_configuration(Config(), "https://127.0.0.1:10281/secret", b"from a backup"),
+        )
         wait_for(lambda: stored() or registration.trouble)
     registration.refresh()
     wait_for(lambda: stored() and not registration.trouble)

@@ -2,20 +2,16 @@
 
 import socket
 import threading
-from dataclasses import replace
 
 import pytest
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.events import DataReceived, RequestReceived, StreamEnded
 
-from k3sprio.config.settings import Config
 from k3sprio.kube.pods import parse_pod
-from k3sprio.model.plans import FailingProbe, State
+from k3sprio.model.plans import FailingProbe
 from k3sprio.model.workloads import ProbeType
-from k3sprio.policy.planner import plan
 from k3sprio.probes.stopping import Stopper
-from tests.fast import builders
 from tests.fast.cluster.manifests import container, pod, running
 from tests.fast.cluster.server import wait_for
 
@@ -67,12 +63,10 @@ def stop(server, api, probe=None, main=None, **spec):
     probe = {"httpGet": {"port": 80}, "failureThreshold": 10**9, **(probe or {})}
     item = running(pod(containers=[container(livenessProbe=probe, **(main or {}))], **spec))
     workload = parse_pod(server.put("/api/v1/namespaces/default/pods", item))
-    planned = plan(builders.snapshot(workload), State(), Config())
-    failing = (FailingProbe(workload.containers[0], ProbeType.LIVENESS, 10**9),)
-    decisions = {u: replace(d, failing_probes=failing) for u, d in planned.decisions.items()}
+    failing = FailingProbe(workload.containers[0], ProbeType.LIVENESS, 10**9)
     stopper = Stopper(api)
     for _ in range(3):
-        stopper.stop_hung(replace(planned, decisions=decisions))
+        stopper.stop_hung([(workload, failing)])
     return stopper
 
 

@@ -138,7 +138,7 @@ def test_the_view_shows_no_pod_until_it_knows_their_roles(server, view):
     assert (view.take_pods(), view.connected) == ([], False)
     server.refusals.clear()
     (seen,) = wait_for(view.take_pods)
-    assert (seen.namespace_role, seen.deadline_s, seen.behind_service) == ("batch", 60, True)
+    assert (seen.namespace_role, seen.job_deadline_s, seen.behind_service) == ("batch", 60, True)
 
 
 def test_the_view_shows_a_deleted_pod_once_more_as_finished(server, view):
@@ -193,7 +193,7 @@ def test_the_view_and_the_webhook_see_a_pods_job_and_cronjob(
     seen, own = wait_for(view.take_pods)
 
     assert (seen.replaced_by_cronjob, seen.job_deadline_s) == (replaced_by, 60)
-    assert (own.replaced_by_cronjob, own.job_deadline_s, own.deadline_s) == ("", None, 60)
+    assert (own.replaced_by_cronjob, own.job_deadline_s, own.fixed_deadline_s) == ("", None, 60)
     assert lookups.complete(api, parse_pod(made)) == seen
 
 

@@ -37,15 +37,15 @@ def pem(tmp_path_factory):
 
 
 class Caller:
-    def __init__(self, port, pinned):
-        self.port = port
+    def __init__(self, port, identity):
+        self.port, self.path = port, identity.secret_path
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._tls.load_verify_locations(cadata=pinned.decode())
+        self._tls.load_verify_locations(cadata=identity.certificate.decode())
 
     def post(self, body, headers=None):
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls)
         with closing(connection):
-            connection.request("POST", "/pods?timeout=5s", body, headers or {})
+            connection.request("POST", f"{self.path}?timeout=5s", body, headers or {})
             response = connection.getresponse()
             text = response.read()
         return json.loads(text)["response"] if response.status == 200 else response.status
@@ -59,12 +59,17 @@ class Caller:
 @pytest.fixture
 def caller(server, api, pem):
     server.put("/api/v1/namespaces", namespace("default"))
-    tls, pinned = certificate.load_or_create(pem)
-    hook = webhook.WebhookServer(0, tls, lambda asked: webhook.mutate(api, asked, Config(), GIB))
+    identity = certificate.load_or_create(pem)
+    hook = webhook.WebhookServer(
+        0,
+        identity.tls,
+        identity.secret_path,
+        lambda asked: webhook.mutate(api, asked, Config(), GIB),
+    )
     crashes = []
     hook.handle_error = lambda *arguments: crashes.append(arguments)
     hook.start()
-    yield Caller(hook.server_address[1], pinned)
+    yield Caller(hook.server_address[1], identity)
     hook.server_close()
     assert not crashes
 
@@ -87,6 +92,11 @@ def test_the_certificate_is_kept_and_is_valid_on_a_box_that_boots_in_1970(pem):
 
 def test_a_batch_pod_is_patched(caller):
     assert parse_pod(caller.admit(POD)).gated
+
+
+def test_a_caller_without_the_secret_path_learns_nothing(server, caller):
+    caller.path = "/pods"
+    assert (caller.post(review(POD)), server.requests) == (404, [])
 
 
 def test_a_pod_is_left_as_it_is_when_its_quotas_cannot_be_read(server, caller):

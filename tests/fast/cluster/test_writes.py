@@ -4,9 +4,10 @@ from functools import partial
 
 import pytest
 
-from k3sprio.admission.adoption import adopt
+from k3sprio.admission.adoption import resize
 from k3sprio.admission.gates import lift_gates
-from k3sprio.admission.patches import TOKEN, needs_adoption
+from k3sprio.admission.patches import TOKEN
+from k3sprio.admission.resizes import due_resizes
 from k3sprio.config.settings import Config
 from k3sprio.kube.client import ApiError
 from k3sprio.kube.events import EventRecorder
@@ -18,7 +19,7 @@ from k3sprio.model.plans import State
 from k3sprio.model.quantities import GIB
 from k3sprio.model.workloads import Resources, Role
 from k3sprio.policy.planner import plan
-from k3sprio.service.backend import ClusterWriter
+from k3sprio.service.cluster_writer import ClusterWriter
 from tests.fast import builders
 from tests.fast.cluster.manifests import container, deployed, node, pod, running
 from tests.fast.cluster.server import wait_for
@@ -36,9 +37,13 @@ def stored(server, name="work"):
     return parse_pod(server.objects[f"{PODS}/{name}"])
 
 
+def needs_adoption(workload, settings):
+    return bool(due_resizes(workload, settings).lower)
+
+
 def adopt_one(server, api, **spec):
     (decision,) = planned(server.put(PODS, running(pod(role="batch", **spec)))).decisions.values()
-    return decision, partial(adopt, api, decision, 16 * GIB)
+    return decision, partial(resize, api, decision, 16 * GIB)
 
 
 def test_adoption_saves_the_ledger_before_it_resizes(server, api):

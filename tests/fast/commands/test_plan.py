@@ -177,12 +177,12 @@ def test_pods_with_one_name_are_all_counted(plan):
 
 
 @pytest.mark.parametrize("kind", ["Job", "CronJob"])
-def test_a_job_with_a_deadline_is_not_queued_and_is_warned(plan, kind):
+def test_a_job_with_a_deadline_is_queued_like_any_other(plan, kind):
     answer = plan(
         BIG_BATCH, controller(kind, pod("work", "batch", memory="5Gi"), activeDeadlineSeconds=600)
     )
-    assert answer["action"]["work"] != "queue"
-    assert "deadline" in answer.warnings("work")
+    assert answer["action"]["work"] == "queue"
+    assert "deadline" not in answer.warnings("work")
 
 
 def test_a_quota_keeps_requests_in_its_own_namespace(plan):

@@ -29,7 +29,7 @@ def free_port():
 def web(service):
     server = MetricsServer(service.metrics, service.engine)
     server.port = free_port()
-    server.serve(MetricsConfig(port=server.port))
+    server.serve(MetricsConfig(port=server.port, pods=True))
     yield server
     server.close()
 
@@ -61,6 +61,12 @@ def test_a_scrape_has_the_state_and_the_journal(service, web):
     assert series["k3sprio_priority_start_seconds_sum",] == 4
     assert series["extra",] == 3
     assert not [key for key in series if "pressure" in key[0]]  # unavailable is not zero
+
+
+def test_pods_are_named_only_if_the_operator_has_asked(web):
+    web.serve(MetricsConfig(port=web.port))
+    assert "train" not in get(web.port, "/metrics")[1]
+    assert MetricsConfig(address="192.0.2.1").names_pods
 
 
 def test_series_are_bounded_and_leave_with_their_pods(service, web, monkeypatch):
@@ -148,7 +154,7 @@ def test_the_manual_lists_every_metric_and_no_other(every_series):
     names = {re.sub("_(bucket|sum|count)$", "", key[0]) for key in every_series}
     ours = {name for name in names if name.startswith("k3sprio_") and "_created" not in name}
     listed = re.findall(r"^\| `(k3sprio_\w+)", (DOCS / "metrics.md").read_text(), re.MULTILINE)
-    assert set(listed) == ours
+    assert set(listed) - {"k3sprio_pod_blocks_priority"} == ours  # the lab sees that one
 
 
 def test_a_container_that_was_killed_and_restarted_counts_as_a_kill(service, web):

@@ -111,7 +111,15 @@ def test_a_pod_that_stops_being_batch_is_resumed(news):
 
 
 def test_a_risk_is_told_once_and_requests_only_after_time_for_a_resize(news):
-    rig = Rig(batch("job", cpu=1, requests=amounts(1), deadline_s=60))
+    rig = Rig(
+        batch(
+            "job",
+            cpu=1,
+            requests=amounts(1),
+            job_deadline_s=60,
+            annotations={"keep-deadline": "true"},
+        )
+    )
     assert news(rig) == ["warn job deadline", "start job room"]
     assert news(rig.wait(10)) == ["warn job requests-kept"]
     assert news(rig.wait(3600)) == []

@@ -20,7 +20,12 @@ def status():
     rig = Rig(
         priority("urgent", cpu=1, memory="5Gi"),
         batch("small", cpu=1, memory="1Gi"),
-        batch("large", memory="4Gi", deadline_s=60, annotations={"max-pause": "1h"}),
+        batch(
+            "large",
+            memory="4Gi",
+            job_deadline_s=60,
+            annotations={"keep-deadline": "true", "max-pause": "1h"},
+        ),
         batch("new", memory="4Gi", **QUEUED),
         batch("done", **FINISHED),
         on=node(used=amounts("100m", "256Mi")),

@@ -4,17 +4,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from k3sprio.host.cgroup.tree import Cgroup
 from k3sprio.host.features import probe_features, require_cgroup_v2
 from k3sprio.host.lock import take_lock
-from k3sprio.host.memory.oom import OomScores
 from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.meters import NodeMeter, Rates, measure_workload
 from k3sprio.host.units import find_units
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import MIB
-from k3sprio.model.workloads import Role
 from k3sprio.policy.planner import plan
 from k3sprio.service.observer import Observer
 from tests.fast.builders import batch, config, pod, priority, snapshot
@@ -88,21 +85,6 @@ def test_only_units_with_a_rule_and_a_process_are_workloads(root):
     fill(f"{root.path}/system.slice/backup-ended.service", {"cgroup.events": "populated 0"})
     rules = config("rules: [{match: {unit: 'backup*'}, role: batch}]")
     assert [unit.name for unit in find_units(rules, root, ())] == ["backup.service"]
-
-
-def test_oom_scores_favour_priority_and_keep_a_better_score(root, proc):
-    roles = {}
-    for pid, role, score in [
-        (1, Role.BATCH, 990),
-        (2, Role.PRIORITY, 999),
-        (3, Role.PRIORITY, -997),
-    ]:
-        fill(make(root / str(pid)).path, {"cgroup.procs": pid})
-        fill(proc, {f"{pid}/oom_score_adj": score})
-        roles[root / str(pid)] = role
-    OomScores(proc).adjust(roles)
-    found = [Cgroup(proc).read(f"{pid}/oom_score_adj") for pid in (1, 2, 3)]
-    assert found == ["1000", "-100", "-997"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k3sprio.model.deadlines import Extension
 from k3sprio.model.ledger import Ledger, blocks, pod_total
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import ProbeType, Resource, Resources
@@ -21,6 +22,10 @@ VERSION_2 = (
     '"kept":{"memory":"swap can hold only 1.0Gi of it"},'
     '"requests":{".":{"cpu":"2","memory":"3Gi"},"main":{"cpu":"1500m","memory":"1536Mi"}},'
     '"version":2}'
+)
+VERSION_3 = (
+    '{"activeDeadlineSeconds":75,"barsReplace":true,"extensionSeconds":1200,'
+    '"kept":{},"requests":{},"version":3}'
 )
 LEDGER = Ledger(
     {"main": Resources(1500, 1536 * MIB), ".": Resources(2000, 3 * GIB)},
@@ -39,8 +44,13 @@ def test_version_2_is_read_and_written_to_the_letter():
     assert Ledger.parse(VERSION_2).text() == VERSION_2
 
 
+def test_version_3_is_read_and_written_to_the_letter():
+    assert Ledger.parse(VERSION_3) == Ledger(deadline_s=75, extension=Extension(1200, True))
+    assert Ledger.parse(VERSION_3).text() == VERSION_3
+
+
 def test_keys_that_a_later_version_adds_are_passed_over():
-    assert Ledger.parse(json.dumps({**json.loads(VERSION_1), "version": 3, "more": 1})) == LEDGER
+    assert Ledger.parse(json.dumps({**json.loads(VERSION_1), "version": 9, "more": 1})) == LEDGER
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def beside(work, *more, cpus=1, stall_percent=50, **fields):
 def test_beside_a_burstable_pod_there_is_no_cap_and_no_pause_however_it_stalls():
     rig = beside(priority("work", cpu=1), stall_percent=90).wait(60)
     assert (rig.verdict("job"), rig["job"].cpu_cap_millis) == ("throttle priority-running", None)
-    assert rig.plan.watch_stalls == set()
+    assert "work" not in rig.plan.watch_stalls
 
 
 @pytest.mark.parametrize("work", EXPOSED.values(), ids=EXPOSED)

@@ -121,7 +121,8 @@ def test_victims_that_were_not_needed_are_dropped():
 
 
 @pytest.mark.parametrize(
-    "spared", [{"priority": 1}, {"behind_service": True}, {"deadline_s": 3600}, {"created_at": -1}]
+    "spared",
+    [{"priority": 1}, {"behind_service": True}, {"job_deadline_s": 3600}, {"created_at": -1}],
 )
 @pytest.mark.parametrize("names", ["ab", "ba"])
 def test_of_two_equal_pods_one_is_spared_for_a_reason(spared, names):

@@ -29,7 +29,11 @@ def warnings(rig, uid="job"):
         ({"annotations": {"swap": "off"}}, node(), "no-swap: swap is turned off for it"),
         ({}, node(swap=Swap(zram_bytes=GIB)), "no-swap: the node has no usable swap"),
         ({"memory": "2Gi"}, node(swap="1Gi"), "no-swap: at most 1.0Gi of it can be swapped out"),
-        ({"deadline_s": 36000}, node(), "deadline: activeDeadlineSeconds is 10h"),
+        (
+            {"job_deadline_s": 36000, "annotations": {"keep-deadline": "true"}},
+            node(),
+            "deadline: keep-deadline is set, and activeDeadlineSeconds is 10h",
+        ),
         (
             {"liveness": Probe(failure_threshold=1)},
             node(),
@@ -114,10 +118,10 @@ STORAGE = "ephemeral-storage"
         ),
         ({}, using(), node(swap=Swap(GIB, unusable="swapoff runs")), "no-swap: swapoff runs"),
         (
-            {"replaced_by_cronjob": "nightly"},
+            {"replaced_by_cronjob": "nightly", "annotations": {"keep-deadline": "true"}},
             using(),
             node(),
-            "cronjob-replace: give nightly concurrencyPolicy: Forbid",
+            "cronjob-replace: keep-deadline is set, and nightly has Replace",
         ),
         (
             {"liveness": Probe()},

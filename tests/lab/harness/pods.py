@@ -117,7 +117,7 @@ def busy_python(name, requests=None, **more):
         startupProbe=probe("http", period_s=2) | {"failureThreshold": 60},
         livenessProbe={"httpGet": {"port": PORT}},
     )
-    return _with_host_folder(batch(name, container, **more), "/usr", readOnly=True)
+    return with_host_folder(batch(name, container, **more), "/usr", readOnly=True)
 
 
 def sweeping(container, access):
@@ -127,16 +127,16 @@ def sweeping(container, access):
 
 def on_the_slow_disk(manifest):
     """Give the pod /swap, the disk that has a speed limit."""
-    return _with_host_folder(manifest, "/swap")
+    return with_host_folder(manifest, "/swap")
 
 
 def leaving_proof(manifest, file_name):
     """Have the pod's worker create a file in the box's PROOF_FOLDER when it gets SIGTERM."""
     manifest["spec"]["containers"][0]["command"].append(f"-f{PROOF_FOLDER}/{file_name}")
-    return _with_host_folder(manifest, PROOF_FOLDER)
+    return with_host_folder(manifest, PROOF_FOLDER)
 
 
-def _with_host_folder(manifest, path, **mount):
+def with_host_folder(manifest, path, **mount):
     spec = manifest["spec"]
     spec["volumes"] = [{"name": "host", "hostPath": {"path": path, "type": "DirectoryOrCreate"}}]
     spec["containers"][0]["volumeMounts"] = [{"name": "host", "mountPath": path, **mount}]
