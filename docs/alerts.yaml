@@ -50,13 +50,20 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is priority work with memory in swap."
+          summary: "Priority work has memory in swap."
 
       - alert: K3sprioBatchWaitsLong
         expr: k3sprio_longest_held_back_seconds{state=~"paused|queued"} > 6 * 3600
         labels: {severity: info}
         annotations:
           summary: "Batch work has been held back for 6 hours, and is {{ $labels.state }}."
+
+      - alert: K3sprioDrainForgotten
+        expr: k3sprio_drain_seconds > 0 and k3sprio_drain_awaited_pods == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The node has been drained for an hour, and admits no batch work. Reboot it, or run k3sprio drain --cancel."
 
       - alert: K3sprioSwapNearlyFull
         expr: k3sprio_swap_used_bytes / sum without (device) (k3sprio_swap_size_bytes) > 0.8

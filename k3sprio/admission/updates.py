@@ -17,6 +17,7 @@ from k3sprio.kube.pods import condition, parse_pod
 from k3sprio.model import names
 from k3sprio.model.deadlines import Extension
 from k3sprio.model.ledger import Ledger, ledger_of, unlent_requests
+from k3sprio.model.plans import NEVER_S
 from k3sprio.model.workloads import Json
 
 _RESIZE_S, _FORGET_S = 30, 300  # a preemption waits this long, once in that long
@@ -49,9 +50,10 @@ class Updates:
     def _can_lend(self, pod: Json, now_s: float) -> bool:
         workload, before = parse_pod(pod), self._preempted_s.copy()
         self._preempted_s = {uid: s for uid, s in before.items() if now_s - s < _FORGET_S}
-        if not unlent_requests(workload):
-            return False
-        return now_s - self._preempted_s.setdefault(workload.uid, now_s) < _RESIZE_S
+        if unlent_requests(workload):
+            self._preempted_s.setdefault(workload.uid, now_s)
+        # It goes on once the resize is done, since the scheduler may not have seen that yet.
+        return now_s - self._preempted_s.get(workload.uid, NEVER_S) < _RESIZE_S
 
 
 def _is_preempted(pod: Json) -> bool:

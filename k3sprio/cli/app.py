@@ -12,6 +12,7 @@ from k3sprio.cli import (
     config,
     demo,
     doctor,
+    drain,
     health,
     history,
     install,
@@ -35,7 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _READING = (top, status, history, plan, health, demo)
-_ACTING = (pause, release, reserve, prioritize)
+_ACTING = (pause, release, reserve, drain, prioritize)
 _SETTING_UP = (install, doctor, config, run)
 for _module in (*_READING, *_ACTING, *_SETTING_UP):
     app.add_typer(_module.commands)

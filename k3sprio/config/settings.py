@@ -2,7 +2,14 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, IPvAnyAddress, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    IPvAnyAddress,
+    field_serializer,
+    model_validator,
+)
 
 from k3sprio.config.health import HealthConfig
 from k3sprio.config.sections import (
@@ -24,6 +31,7 @@ from k3sprio.model.quantities import UNLIMITED_BYTES
 from k3sprio.model.workloads import ActiveWhen, OnPriority, Resource, Role
 
 DEFAULT_GAP_PERCENT = 2  # between an upper percent and a lower one that is not given
+_CELSIUS = range(30, 126)
 
 
 def parse_allowance_bytes(text: object) -> int:
@@ -45,6 +53,21 @@ def allowance_text(size_bytes: int) -> str:
     return words.get(size_bytes) or quantities.bytes_quantity(size_bytes)
 
 
+def parse_max_temperature(text: object) -> int | str:
+    word = str(text).strip().lower()
+    if word in ("auto", "none"):
+        return word
+    degrees = word.removesuffix("c").rstrip().removesuffix("°").rstrip()
+    if not (degrees.isdecimal() and int(degrees[:4]) in _CELSIUS):
+        fix = f"Write auto, none, or whole degrees Celsius from {_CELSIUS[0]} to {_CELSIUS[-1]}"
+        raise ValueError(f"{quoted(text)} is not a temperature limit. {fix}")
+    return int(degrees)
+
+
+MaxTemperature = Annotated[
+    int | Literal["auto", "none"],
+    BeforeValidator(parse_max_temperature, json_schema_input_type=int | str),
+]
 _READ_ALLOWANCE, _SHOW_ALLOWANCE = as_text(parse_allowance_bytes, allowance_text)
 Allowance = Annotated[int, _READ_ALLOWANCE, _SHOW_ALLOWANCE]
 Share = Annotated[int, Field(ge=0, le=100), WITH_PERCENT_SIGN]
@@ -126,6 +149,8 @@ class BatchConfig(Section):
     cpu_floor_millis: CpuCap = 20
     probe_cpu_floor_millis: CpuCap = 250
     min_hold_s: Seconds = 5
+    max_temperature: MaxTemperature = "auto"
+    on_battery: AnyCase[Literal["pause", "run"]] = "pause"
     disk_bytes_per_second: Annotated[Bytes, at_least(4096, quantities.bytes_quantity)] | None = None
 
     @model_validator(mode="after")

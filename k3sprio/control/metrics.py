@@ -110,6 +110,15 @@ def _node(status: Status) -> Iterator[Metric]:
     yield CounterMetricFamily(
         "k3sprio_swap_written_bytes", "Written to swap since boot.", swap["written_bytes"]
     )
+    if (celsius := status["node"]["cpu_celsius"]) is not None:
+        yield _gauge("cpu_temperature_celsius", "The CPU's temperature.", celsius)
+    if (on_battery := status["node"]["on_battery"]) is not None:
+        yield _gauge("on_battery", "Whether the node runs on a battery or a UPS.", on_battery)
+    drain = status["drain"]
+    drain_s = max(1, status["at"] - drain["began_at"]) if drain else 0
+    yield _gauge("drain_seconds", "For how long a drain has been in force.", drain_s)
+    awaited = len(drain["waits_for"]) if drain else 0
+    yield _gauge("drain_awaited_pods", "Batch pods that a drain waits for.", awaited)
     if pressure := status["node"]["pressure"]:
         shares = {
             "cpu": pressure["cpu_percent"] / 100,

@@ -1,5 +1,6 @@
 """A plan, as the status that people and programs read."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.status import (
     Amounts,
     ContainerStatus,
+    DrainStatus,
     NodeStatus,
     PoolStatus,
     RoomStatus,
@@ -35,7 +37,7 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
     return {
         "version": __version__,
         "at": snapshot.now_at,
-        "summary": _summary(plan),
+        "summary": _opening(snapshot, plan) + _summary(plan),
         "notices": notices,
         "node": _node(snapshot, plan),
         "pool": _pool(plan),
@@ -49,6 +51,7 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
             }
             for key, each in plan.state.reservations.items()
         ],
+        "drain": _drain(snapshot, plan),
         "pods": [describe_workload(each, snapshot, plan) for each in plan.decisions.values()],
         "sections": {},
     }
@@ -95,6 +98,7 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
             *_notes(decision),
             *_deadline_notes(decision, snapshot, plan),
             *_lending_notes(decision, plan),
+            *_drain_notes(workload.uid, plan),
         ],
         "containers": [_container(container, decision) for container in workload.containers],
     }
@@ -111,6 +115,41 @@ def _state(decision: Decision) -> str:
     if workload.deleting:
         return "terminating"
     return STATES.get(decision.action) or ("running" if workload.working else "waiting")
+
+
+def _drain(snapshot: Snapshot, plan: Plan) -> DrainStatus | None:
+    if not (plan.drain and (request := snapshot.observed.node.drain)):
+        return None
+    usage, decisions = snapshot.observed.usage, plan.decisions
+    awaited = [(decisions[uid].workload, _state(decisions[uid])) for uid in plan.drain.awaited]
+    ignored = [(decisions[uid].workload, why) for uid, why in plan.drain.ignored.items()]
+    return {
+        "drained": not awaited,
+        "began_at": request.began_at,
+        "until_at": None if math.isinf(request.until_at) else request.until_at,
+        "waits_for": [
+            {
+                "uid": pod.uid,
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "state": state,
+                "ran_s": max(0, snapshot.now_at - pod.started_at) if pod.started_at else 0,
+                "cpu_s": usage[pod.uid].cpu_used_s if pod.uid in usage else 0,
+            }
+            for pod, state in awaited
+        ],
+        "ignores": [{"namespace": p.namespace, "name": p.name, "why": why} for p, why in ignored],
+    }
+
+
+def _opening(snapshot: Snapshot, plan: Plan) -> str:
+    power = snapshot.observed.node.power
+    states = (
+        "On battery. " * bool(power and power.battery),
+        "Too hot. " * plan.state.heat.is_capping,
+        ("Draining. " if plan.drain.awaited else "Drained. ") if plan.drain else "",
+    )
+    return "".join(states)
 
 
 def _summary(plan: Plan) -> str:
@@ -158,6 +197,8 @@ def _node(snapshot: Snapshot, plan: Plan) -> NodeStatus:
         }
         if pressure
         else None,
+        "cpu_celsius": node.temperature.celsius if node.temperature else None,
+        "on_battery": bool(node.power.battery) if node.power else None,
     }
 
 
@@ -244,6 +285,13 @@ def _deadline_notes(decision: Decision, snapshot: Snapshot, plan: Plan) -> Itera
                 f"{whose} has used {human_duration(ran_s)} of its deadline of "
                 f"{human_duration(deadline.own_s)}."
             )
+
+
+def _drain_notes(uid: str, plan: Plan) -> Iterator[str]:
+    if plan.drain and uid in plan.drain.awaited:
+        yield "The node is being drained, and the drain waits for it."
+    elif plan.drain and uid in plan.drain.ignored:
+        yield f"The drain does not wait for it, since {plan.drain.ignored[uid]}."
 
 
 def _lending_notes(decision: Decision, plan: Plan) -> Iterator[str]:

@@ -47,6 +47,7 @@ class Checkpoint:
     reservations: Reservations = field(default_factory=dict)
     peaks_bytes: Mapping[str, int] = field(default_factory=dict)
     ran_s: Mapping[str, float] = field(default_factory=dict)
+    mains_s: float = NEVER_S
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -66,7 +67,9 @@ def _parse(stored: Json) -> Checkpoint:
     swap = float(stored["day_started_s"]), int(stored["written_before_bytes"])
     peaks = {key: int(size_bytes) for key, size_bytes in stored.get("peaks_bytes", {}).items()}
     ran_s = {uid: float(seconds) for uid, seconds in stored.get("ran_s", {}).items()}
-    return Checkpoint(holds, *swap, reservations, peaks, ran_s)
+    return Checkpoint(
+        holds, *swap, reservations, peaks, ran_s, float(stored.get("mains_s", NEVER_S))
+    )
 
 
 class Backend(Protocol):
@@ -112,6 +115,7 @@ class Engine:
             reservations=saved.reservations,
             peaks_bytes=saved.peaks_bytes,
             ran_s=saved.ran_s,
+            mains_s=saved.mains_s,
         )
         self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
         self._transitions = Transitions()
@@ -224,7 +228,12 @@ class Engine:
         state = self._state
         swap = state.swap.day_started_s, state.swap.written_before_bytes
         saved = Checkpoint(
-            self._overrides, *swap, state.reservations, state.peaks_bytes, state.ran_s
+            self._overrides,
+            *swap,
+            state.reservations,
+            state.peaks_bytes,
+            state.ran_s,
+            state.mains_s,
         )
         if self._checkpoint_file and saved != self._checkpoint:
             self._checkpoint = saved

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from k3sprio.kube import templates
-from k3sprio.kube.deadlines import in_force_s, job_deadline
+from k3sprio.kube.deadlines import in_force_s, is_active, job_deadline
 from k3sprio.kube.kinds import CRONJOB, DEVICE_CLASS, JOB, NAMESPACE, RESOURCE_CLAIMS, reference
 from k3sprio.kube.metadata import owners_in, said_by, texts
 from k3sprio.kube.pods import parse_pod
@@ -34,6 +34,7 @@ class Related:
     owners: tuple[Owner, ...] = ()
     deadline: Deadline | None = None  # of a Job
     deadline_s: int | None = None  # with its extension
+    is_active: bool = False  # a Job that has neither ended nor been suspended
     replaces_jobs: bool = False  # a CronJob with concurrencyPolicy: Replace
     device_classes: tuple[str, ...] = ()  # that a ResourceClaim, or a template of one, asks for
     driver: str = ""  # the only one that a DeviceClass selects
@@ -48,7 +49,12 @@ def read_related(group_kind: tuple[str, str], item: Json) -> Related:
     found = Related(said_by(kind, item), owners_in(item.get("metadata") or {}))
     spec = item.get("spec") or {}
     if group_kind == JOB:
-        found = replace(found, deadline=job_deadline(item), deadline_s=in_force_s(item))
+        found = replace(
+            found,
+            deadline=job_deadline(item),
+            deadline_s=in_force_s(item),
+            is_active=is_active(item),
+        )
     elif group_kind == CRONJOB:
         found = replace(found, replaces_jobs=spec.get("concurrencyPolicy") == "Replace")
     elif group_kind in RESOURCE_CLAIMS:
@@ -117,7 +123,7 @@ class Resolver:
         chain = self.owners_of(pod)
         known = {owner: each for owner, each in chain.items() if each}
         namespace = self._find(reference(NAMESPACE, pod.namespace), "") or _SILENT
-        deadline_s = known.get(pod.owners[0], _SILENT).deadline_s if pod.owners else None
+        controller = known.get(pod.owners[0], _SILENT) if pod.owners else _SILENT
         selectors = self._selectors.get(pod.namespace, ())
         said = filter(None, (each.metadata for each in (*known.values(), namespace)))
         return replace(
@@ -132,7 +138,8 @@ class Resolver:
                 if namespace == pod.namespace and target in chain
                 for resource in resources
             ),
-            job_deadline_s=deadline_s,
+            job_deadline_s=controller.deadline_s,
+            job_is_active=controller.is_active,
             replaced_by_cronjob=next((o.name for o, r in known.items() if r.replaces_jobs), ""),
             exclusive=self._with_drivers(pod) if pod.claims else pod.exclusive,
         )

@@ -30,6 +30,14 @@ def pod_deadline(pod: Json, ledger: Ledger) -> Deadline | None:
     return deadline
 
 
+def is_active(job: Json) -> bool:
+    conditions = (job.get("status") or {}).get("conditions") or ()
+    has_ended = any(
+        c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions
+    )
+    return not (has_ended or (job.get("spec") or {}).get("suspend"))
+
+
 def job_deadline(job: Json) -> Deadline | None:
     """None if nothing could end it. A ledger counts only while the Job's spec agrees with it."""
     metadata, ledger, set_s = job.get("metadata") or {}, ledger_of(job), in_force_s(job)
@@ -38,13 +46,8 @@ def job_deadline(job: Json) -> Deadline | None:
     has_ledger = names.LEDGER_ANNOTATION in annotations
     if not (set_s or cronjob or has_ledger):
         return None
-    conditions = (job.get("status") or {}).get("conditions") or ()
-    has_ended = any(
-        c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions
-    )
-    is_suspended = (job.get("spec") or {}).get("suspend")
     deadline = replace(
-        _deadline("Job", job, set_s, runs=not (has_ended or is_suspended)),
+        _deadline("Job", job, set_s, runs=is_active(job)),
         cronjob=cronjob,
         scheduled_at=parse_time(annotations.get(_SCHEDULED_AT)),
     )

@@ -64,6 +64,9 @@ class NodeView:
     allocatable: Resources = NOTHING
     allocatable_counts: Mapping[str, int] = field(default_factory=dict)  # all but CPU and memory
     machine_ids: frozenset[str] = frozenset()  # its machineID and systemUUID
+    drain: str | None = None  # the annotation that asks for one, as it is written
+    drain_boot_id: str = ""  # of the boot in which the service took that up
+    drain_began_at: float = 0.0
 
     @property
     def path(self) -> str:
@@ -91,6 +94,9 @@ def parse_node(node: Json) -> NodeView:
     created_at = parse_time(metadata.get("creationTimestamp"))
     capacity = status.get("capacity") or status.get("allocatable")
     allocatable = status.get("allocatable") or capacity
+    drain_boot_id, drain_began_at = _parse_drain_began(
+        annotations.get(names.DRAIN_BEGAN_ANNOTATION)
+    )
     return NodeView(
         name=metadata["name"],
         version=metadata.get("resourceVersion", ""),
@@ -105,6 +111,9 @@ def parse_node(node: Json) -> NodeView:
         allocatable=resources_of(allocatable),
         allocatable_counts=counts_of(allocatable),
         machine_ids=frozenset(str(info[k]) for k in ("machineID", "systemUUID") if info.get(k)),
+        drain=annotations.get(names.DRAIN_ANNOTATION),
+        drain_boot_id=drain_boot_id,
+        drain_began_at=drain_began_at,
     )
 
 
@@ -112,6 +121,14 @@ def _condition(item: Json, created_at: float) -> Condition:
     status, reason, message = (item.get(key, "") for key in ("status", "reason", "message"))
     since_at = parse_time(item.get("lastTransitionTime")) or created_at
     return Condition(item["type"], status, reason, message, FOREIGN, since_at)
+
+
+def _parse_drain_began(text: str | None) -> tuple[str, float]:
+    try:
+        stored = json.loads(text or "")
+        return str(stored["bootID"]), min(max(0, int(stored["at"])), LATEST_AT)
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        return "", 0
 
 
 def _parse_cordon(text: str) -> Cordon | None:

@@ -85,6 +85,7 @@ def parse_pod(pod: Json) -> Workload:
         name=name,
         namespace=namespace,
         created_at=parse_time(metadata.get("creationTimestamp")),
+        started_at=parse_time(status.get("startTime")),
         labels=labels,
         annotations=settings_in(annotations),
         priority_class=str(spec.get("priorityClassName") or ""),

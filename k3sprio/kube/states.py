@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from k3sprio.kube.client import STRATEGIC_PATCH, Api, ApiError
+from k3sprio.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from k3sprio.kube.membership import membership
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod, pod_path
 from k3sprio.kube.timestamps import time_text
 from k3sprio.model import names
+from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Json, Shown, Workload
 
 RUNNING = "running"
@@ -90,7 +91,29 @@ def write_node_state(api: Api, node: NodeView, message: str | None, now_at: floa
     _patch_node(api, node, condition)
 
 
+def write_drained(api: Api, node: NodeView, waits_for: str | None, now_at: float) -> None:
+    """With None there is no drain, and no condition. It is true once nothing is waited for."""
+    condition: Json = {"type": names.DRAINED_CONDITION, "$patch": "delete"}
+    if waits_for is not None:
+        status, before = str(not waits_for), node.conditions.get(names.DRAINED_CONDITION)
+        condition = {
+            "type": names.DRAINED_CONDITION,
+            "status": status,
+            "reason": (Reason.DRAINING if waits_for else Reason.DRAINED).value,
+            "message": waits_for or f"{Reason.DRAINED.meaning}.",
+        }
+        if not before or before.status != status:
+            condition["lastTransitionTime"] = time_text(now_at)
+    patch = {"metadata": {"resourceVersion": node.version}, "status": {"conditions": [condition]}}
+    api.request("PATCH", f"{node.path}/status", patch, content_type=STRATEGIC_PATCH)
+
+
 def remove_node_state(api: Api, node: NodeView) -> None:
+    if node.drain is not None or node.drain_boot_id:
+        gone = dict.fromkeys((names.DRAIN_ANNOTATION, names.DRAIN_BEGAN_ANNOTATION))
+        api.request(
+            "PATCH", node.path, {"metadata": {"annotations": gone}}, content_type=MERGE_PATCH
+        )
     if names.UNAVAILABLE_CONDITION in node.conditions:
         _patch_node(api, node, {"$patch": "delete"})
 
@@ -105,6 +128,8 @@ def clear_states(api: Api, now_at: float, node_name: str | None = None) -> None:
     cluster = membership([parse_node(node) for node in api.items("/api/v1/nodes")], node_name)
     if not (node := cluster.ours):
         return
+    if names.DRAINED_CONDITION in node.conditions:  # the queue is about to open
+        _patch_node(api, node, {"type": names.DRAINED_CONDITION, "$patch": "delete"})
     shown = node.conditions.get(names.UNAVAILABLE_CONDITION)
     if shown and shown.status != "True":
         write_node_state(api, node, None, now_at)

@@ -142,6 +142,11 @@ class ClusterView:
         around = self._resolver([])
         return tuple(replace(each, pod=around.complete(each.pod)) for each in known)
 
+    @property
+    def has_shown_pods(self) -> bool:
+        """Until then, that no pod is shown does not mean that there is none."""
+        return self._has_shown_pods
+
     def jobs(self) -> tuple[Deadline, ...]:
         return self._related.jobs() if self._has_shown_pods else ()
 

@@ -14,6 +14,7 @@ class Verb(Word):
     SERVICE_STOP = "service-stop"
     RELOAD = "reload"
     COMMAND = "command"  # the reason is the command's name
+    DRAIN = "drain"  # the reason says whether it began, is done or has ended
     SWAP_WRITTEN = "swap-written"  # by the whole node since the last such entry: size_bytes
 
     # Priority work. An episode lasts from PRIORITY_START to PRIORITY_END.

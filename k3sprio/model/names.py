@@ -11,6 +11,9 @@ STATE_LABEL = PREFIX + "state"
 RESTRAINED_CONDITION = PREFIX + "Restrained"  # of a pod
 PAUSED_REASON = "PausedByK3sprio"  # of a pod's Ready condition
 UNAVAILABLE_CONDITION = PREFIX + "Unavailable"  # of the node
+DRAINED_CONDITION = PREFIX + "Drained"  # of the node
+DRAIN_ANNOTATION = PREFIX + "drain"  # on the node
+DRAIN_BEGAN_ANNOTATION = PREFIX + "drain-began"  # ours: when, and in which boot
 # The annotations that users write, without the prefix.
 SETTINGS = (
     *("on-priority", "active-when", "max-pause", "swap"),

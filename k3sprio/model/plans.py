@@ -237,6 +237,18 @@ class ProbeRun:
 
 
 @dataclass(frozen=True, slots=True)
+class HeatState:
+    integral: float = 1.0  # a share of the node's CPU
+    is_capping: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    awaited: tuple[str, ...]  # UIDs
+    ignored: Mapping[str, str]  # by UID: why it is not expected to end
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     """All times are on the monotonic clock."""
 
@@ -252,6 +264,8 @@ class State:
     # By UID: when work that CPU weights do not protect last needed batch work capped.
     cpu_contended_s: Mapping[str, float] = field(default_factory=dict)
     cpu_capped_since_s: float | None = None
+    heat: HeatState = HeatState()
+    mains_s: float = NEVER_S  # when the node last had mains power, to the minute
     swap: SwapWatch = SwapWatch()
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
@@ -272,3 +286,4 @@ class Plan:
     copy_budget: CopyBudget = CopyBudget()
     write_budget_bytes: int | None = None  # of swap, for a day
     extensions: Mapping[Deadline, Extension | None] = field(default_factory=dict)  # to be written
+    drain: Drain | None = None

@@ -52,12 +52,15 @@ class Reason(Word):
     THRASHING = "thrashing", "The node is thrashing, and it had the most major page faults"
     TIME_WINDOW = "time-window", "A time window in the config restrains batch work"
     NODE_PROBLEM = "node-problem", "A node condition pauses batch work"
+    TOO_HOT = "too-hot", "The CPU is near its temperature limit"
+    ON_BATTERY = "on-battery", "The node runs on a battery"
     PAUSED_BY_HAND = "paused-by-hand", "It was paused by hand"
 
     # The queue
     NO_ROOM = "no-room", "The batch pool has no room for it yet"
     BEHIND_OTHERS = "behind-others", "Other batch work is ahead of it in the queue"
     NO_SWAP_ROOM = "no-swap-room", "Swap has no room for more batch work yet"
+    DRAINING = "draining", "The node is being drained, so no new batch work is admitted"
     NEVER_FITS = "never-fits", "It requests more than this node can ever give it"
     OTHER_GATE = "other-gate", "Another controller's scheduling gate holds it"
     REPLACEMENT = "replacement", "It replaces a pod of the same Deployment"
@@ -112,4 +115,7 @@ class Reason(Word):
     REQUEST_RETURNED = "request-returned", "A request is given back, since something relies on it"
     FOUND_FROZEN = "found-frozen", "Its cgroup was found frozen, with no record of why"
     HUNG = "hung", "A container is stopped for failing its probe while nothing slowed it"
+    DRAINED = "drained", "All batch work that had begun has finished"
+    DRAIN_ENDED = "drain-ended", "The drain has ended, and the queue is open"
+    REBOOTED = "rebooted", "The node has booted again, so the drain has ended"
     SERVICE = "service", "The service started, stopped or read its config"

@@ -73,6 +73,25 @@ class Pressure:
 
 
 @dataclass(frozen=True, slots=True)
+class Temperature:
+    """Of the CPU."""
+
+    celsius: float
+    headroom_celsius: float | None = None  # until it would slow itself, if that is known
+
+
+@dataclass(frozen=True, slots=True)
+class Power:
+    battery: str = ""  # the one that the node runs on; empty on mains
+
+
+@dataclass(frozen=True, slots=True)
+class DrainRequest:
+    began_at: float  # Unix time
+    until_at: float  # or infinity
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     name: str
     capacity: Resources
@@ -88,6 +107,9 @@ class Node:
     has_flash_card: bool = False  # under its swap: an SD card, eMMC or USB stick, which wear out
     is_evicting: bool = False  # the kubelet reports a pressure condition
     is_shutting_down: bool = False
+    temperature: Temperature | None = None
+    power: Power | None = None  # None with neither a battery nor a UPS
+    drain: DrainRequest | None = None
 
     @property
     def available_bytes(self) -> int:

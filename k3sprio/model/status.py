@@ -85,6 +85,8 @@ class NodeStatus(TypedDict):
     used: Amounts
     swap: SwapStatus
     pressure: PressureStatus | None
+    cpu_celsius: float | None
+    on_battery: bool | None  # None with neither a battery nor a UPS
 
 
 class PoolStatus(TypedDict):
@@ -119,6 +121,29 @@ class ReservationStatus(TypedDict):
     expires_in_s: float
 
 
+class AwaitedStatus(TypedDict):
+    uid: str
+    namespace: str
+    name: str
+    state: str
+    ran_s: float
+    cpu_s: float  # that a reboot now would lose
+
+
+class IgnoredStatus(TypedDict):
+    namespace: str
+    name: str
+    why: str  # it is not expected to end
+
+
+class DrainStatus(TypedDict):
+    drained: bool
+    began_at: float  # Unix time
+    until_at: float | None  # None if it lasts until the next boot
+    waits_for: list[AwaitedStatus]
+    ignores: list[IgnoredStatus]
+
+
 class Status(TypedDict):
     version: str
     at: float  # Unix time
@@ -128,6 +153,7 @@ class Status(TypedDict):
     pool: PoolStatus
     room: RoomStatus
     reservations: list[ReservationStatus]
+    drain: DrainStatus | None
     pods: list[WorkloadStatus]  # systemd units too
     # Sections that other parts add, by name: `service` (pid, started_at, dry_run, api_connected,
     # webhook_calls) and `health`.

@@ -191,6 +191,7 @@ class Workload:
     namespace: str = ""
     kind: Kind = Kind.POD
     created_at: float = 0.0  # Unix time
+    started_at: float = 0.0  # on the node; 0 until then
 
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)  # ours, without the prefix
@@ -226,6 +227,7 @@ class Workload:
     has_exec_hook: bool = False  # a preStop command, which cannot start in a frozen container
     has_ledger: bool = False  # it has been through the webhook, or adopted
     job_deadline_s: int | None = None  # its Job's activeDeadlineSeconds, with any extension
+    job_is_active: bool = False  # its Job has neither ended nor been suspended
     replaced_by_cronjob: str = ""  # the name of its CronJob, if that replaces a Job that runs late
     counts: Mapping[str, int] = field(default_factory=dict)  # requests, other than CPU and memory
     refusal: str = ""  # why the scheduler finds no place for it

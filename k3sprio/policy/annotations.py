@@ -38,7 +38,7 @@ def _flag(text: str) -> bool:
     return text.strip().lower() == "true"
 
 
-def _pause_until_at(text: str) -> float:
+def parse_until_at(text: str) -> float:
     word = text.strip().upper()
     if word in ("TRUE", "FALSE"):
         return math.inf if word == "TRUE" else -math.inf
@@ -79,7 +79,7 @@ def _read(holder: Metadata, settings: dict[str, Any], pauses: list[Pause]) -> It
     for key, text in holder.annotations.items():
         try:
             if key == _PAUSE:
-                pauses.append(Pause(holder.kind, _pause_until_at(text)))
+                pauses.append(Pause(holder.kind, parse_until_at(text)))
             elif key not in RULE_SETTINGS:
                 hint = "Make it a label" if key == "role" else did_you_mean(key, names.SETTINGS)
                 yield f"{names.PREFIX}{key} is not a k3sprio annotation. {hint}".strip()

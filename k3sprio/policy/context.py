@@ -41,6 +41,7 @@ class Pod:
     idle: bool = False  # priority work that neither computes nor grows
     exempt: bool = False  # batch work that must not be restrained now
     blocked: Explanation | None = None  # priority work that batch work keeps off the node
+    awaited: bool = False  # by a drain
     superseded: bool = False  # by a newer pod of its Deployment
     gang: str = ""  # equal for the pods that are admitted and paused together
 

@@ -15,6 +15,7 @@ from k3sprio.model.plans import Action, Explanation
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, OnPriority, Resource, Role
 from k3sprio.policy.context import Context, Pod, Verdicts, since, titles
+from k3sprio.policy.heat import FLOOR_PERCENT, Heat
 from k3sprio.policy.pool import amount_text
 from k3sprio.policy.restraints import is_starting_up
 from k3sprio.policy.turns import WITHOUT_TURNS
@@ -35,7 +36,7 @@ class Cap(NamedTuple):
     since_s: float | None  # of this stretch with a cap
 
 
-def decide_cap(context: Context) -> Cap:
+def decide_cap(context: Context, heat: Heat) -> Cap:
     node, config, now_s = context.node, context.config, context.now_s
     batch = [pod for pod in context.admitted if pod.workload.working and not pod.exempt]
     running = sum(pod.state.action is not Action.PAUSE for pod in batch)
@@ -61,7 +62,12 @@ def decide_cap(context: Context) -> Cap:
         capped = dict.fromkeys(batch, _why(contenders))  # between bursts too, which make no history
     if needy:
         limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, needy)))
+    if heat.why:
+        capped = dict.fromkeys(batch, heat.why)
     others_millis = max(0, node.used.cpu_millis - sum(pod.usage.cpu_millis for pod in capped))
+    if heat.why and batch:
+        floor_millis = node.capacity.cpu_millis * FLOOR_PERCENT // 100
+        limits_millis.append(max(heat.node_millis, others_millis + floor_millis))
     millis = max(0, min(limits_millis) - others_millis) if limits_millis else None
     since_s = since(context.last.cpu_capped_since_s, now_s, lasting=millis is not None)
     return Cap(capped, millis, exposed, contended_s, since_s)

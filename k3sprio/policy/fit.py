@@ -37,6 +37,7 @@ def in_order(pods: Iterable[Pod], first: Collection[Pod] = ()) -> list[Pod]:
         pods,
         key=lambda pod: (
             not pod.exempt,
+            not pod.awaited,
             pod not in first,
             pod.paused_by_hand or pod.superseded,
             -pod.workload.priority,

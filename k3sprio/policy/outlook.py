@@ -19,6 +19,8 @@ _WAITS_FOR = {
     Reason.THRASHING: "the node to stop thrashing",
     Reason.TIME_WINDOW: "the end of the time window",
     Reason.NODE_PROBLEM: "the node condition to clear",
+    Reason.ON_BATTERY: "mains power",
+    Reason.DRAINING: "the next boot, or for the drain to be cancelled",
     Reason.PAUSED_BY_HAND: "someone to resume it",
     Reason.NO_ROOM: "other work to end",
     Reason.BEHIND_OTHERS: "the pods ahead of it to be admitted",

@@ -34,6 +34,8 @@ from k3sprio.policy import (
 from k3sprio.policy.blocking import decide_lent_requests
 from k3sprio.policy.context import Context, Pod, since
 from k3sprio.policy.deadlines import decide_deadlines
+from k3sprio.policy.drain import mark_awaited
+from k3sprio.policy.heat import decide_heat
 from k3sprio.policy.oom import decide_oom_scores
 from k3sprio.policy.pods import is_admitted, is_queued, read_pods
 from k3sprio.policy.requeue import requeue_after_s
@@ -54,6 +56,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
     pods = read_pods(snapshot, last, config)
     claims = [pod for pod in pods if pod.why.reason in need.CLAIMING]
     admitted, queued = list(filter(is_admitted, pods)), list(filter(is_queued, pods))
+    drain = mark_awaited(pods, admitted, queued, snapshot)
     need.limit_loans(claims, pool.usable_swap_bytes(node.swap, config.swap))
     swappable_bytes = pool.movable_bytes(admitted, node, config) if may_swap else 0
     reserved = decide_reservations(snapshot, last, config, claims, swappable_bytes)
@@ -69,7 +72,8 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
     displaced = fit.fit_memory(context, turns.first_for_memory(context, due))
     guarded, evicted, swap = guards.decide_guards(context, swap)
     no_room = {**displaced, **{pod: guard.why for pod, guard in guarded.items()}}
-    cap = cpu.decide_cap(context)
+    heat = decide_heat(context)
+    cap = cpu.decide_cap(context, heat)
     on_spare_cpu = cap.capped if claims else {**fit.fit_cpu(context, displaced), **cap.capped}
     growth_limits = memory.limit_growth(context)
     verdicts = restraints.decide_verdicts(
@@ -156,6 +160,8 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         pausing_for_start=start.why is not None,
         cpu_contended_s=cap.contended_s,
         cpu_capped_since_s=cap.since_s,
+        heat=heat.state,
+        mains_s=restraints.mains_seen_s(context),
         swap=swap,
         disks=disk_watches,
         probe_runs=probes.runs,
@@ -184,6 +190,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         copy_budget=copy_budget,
         write_budget_bytes=wear.write_budget_bytes(node, config.swap),
         extensions=deadlines.changes,
+        drain=drain,
     )
 
 

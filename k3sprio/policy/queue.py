@@ -250,6 +250,8 @@ def _out_of_line(pod: Pod, context: Context) -> Explanation | None:
         return Explanation(Reason.TERMINATING)
     if pod.override and pod.override.pause:
         return Explanation(Reason.PAUSED_BY_HAND, pod.override.actor)
+    if context.node.drain and not pod.awaited:
+        return Explanation(Reason.DRAINING)
     for resource in Resource:
         asked, there = workload.ledger[resource], context.node.allocatable[resource]
         if asked > there:

@@ -12,6 +12,7 @@ _START_SHARE = 0.1  # of the time, at most, is batch work paused for starts
 _MOST_START_CREDIT_S, _LEAST_START_CREDIT_S = 30, 5  # a shorter pause would not see a start through
 _START_MILLIS, _START_PERCENT = 2000, 90  # what the kubelet and the runtime can use for a start
 _DISK_WAIT_PERCENT = 5
+_LONGEST_OUTAGE_S = 86400  # a node that has had no mains for longer lives on its battery
 
 
 class StartPause(NamedTuple):
@@ -45,11 +46,21 @@ def _slows_a_start(context: Context) -> bool:
     return bool(working and (short_of_cpu or busy_disk or unmeasured))
 
 
+def mains_seen_s(context: Context) -> float:
+    """To the minute, so that the checkpoint is not written at each plan."""
+    power = context.node.power
+    return context.now_s // 60 * 60 if power and not power.battery else context.last.mains_s
+
+
 def for_all(context: Context) -> Verdict | None:
-    """What the node's health or a time window asks of all batch work."""
+    """What the node's health, its battery or a time window asks of all batch work."""
     snapshot = context.snapshot
     if snapshot.node_problem:
         return Verdict(Action.PAUSE, Explanation(Reason.NODE_PROBLEM, snapshot.node_problem))
+    power, outage_s = context.node.power, context.now_s - context.last.mains_s
+    pauses = context.config.batch.on_battery == "pause" and outage_s < _LONGEST_OUTAGE_S
+    if power and power.battery and pauses:
+        return Verdict(Action.PAUSE, Explanation(Reason.ON_BATTERY, power.battery))
     now_open = [window for window in context.config.windows if window.is_open(snapshot.now_at)]
     if window := min(now_open, key=lambda each: each.action != "pause", default=None):
         return Verdict(Action(window.action), Explanation(Reason.TIME_WINDOW, window.name))

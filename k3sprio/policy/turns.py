@@ -16,8 +16,8 @@ from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import OnPriority
 from k3sprio.policy.context import Context, Pod, Verdict, Verdicts, swap_bytes_per_s, titles
 
-# An operator, a time window or a node condition means what it says.
-WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM)
+# An operator, a time window, a node condition or a power cut means what it says.
+WITHOUT_TURNS = (Reason.PAUSED_BY_HAND, Reason.TIME_WINDOW, Reason.NODE_PROBLEM, Reason.ON_BATTERY)
 
 _MOST_CREDIT_S = 60
 _RELIEF_S = 30  # the credit that a turn beside idle priority work begins with, at least

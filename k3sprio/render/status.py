@@ -8,6 +8,7 @@ from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import MIB, cpu_quantity
 from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, RoomStatus, Status, WorkloadStatus
+from k3sprio.render.drain import drain_lines
 from k3sprio.render.figures import UNKNOWN, cores, counted, cpu_and_memory, duration, size
 from k3sprio.render.tables import section, table
 
@@ -32,6 +33,7 @@ def status_lines(status: Status, *, everything: bool = False, columns: int = 0) 
             f"  kubectl label namespace NAME {ROLE_LABEL}=batch",
         ]
     lines += _hidden_lines(len(status["pods"]) - len(pods), "--all")
+    lines += drain_lines(status["drain"]) if status["drain"] else []
     problems = [
         f"{condition['type']}={condition['status']}: {condition['message']}"
         for condition in status["sections"].get("health", {}).get("conditions", ())
@@ -87,7 +89,12 @@ def node_lines(node: NodeStatus, pool: PoolStatus) -> list[str]:
         for (used, capacity, _, pooled), need in zip((cpu, memory), needs, strict=True)
     ] + [(swap_use, swap_detail) if swap_size else ("none", "")]
     names = ("CPU", "RAM", "Swap", "Pressure")
-    return table(list(zip(names, [*table(usage), waits], strict=True)))
+    rows = list(zip(names, [*table(usage), waits], strict=True))
+    if (celsius := node["cpu_celsius"]) is not None:
+        rows.append(("Heat", f"the CPU is at {celsius:.0f} °C"))
+    if node["on_battery"] is not None:
+        rows.append(("Power", "battery" if node["on_battery"] else "mains"))
+    return table(rows)
 
 
 def room_text(room: RoomStatus) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from k3sprio.admission.admitter import Admitter
 from k3sprio.config.settings import Config
@@ -11,6 +12,7 @@ from k3sprio.host.cgroup.release import INTENT_FILE
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of
 from k3sprio.host.features import probe_features
 from k3sprio.host.memory.swap import read_swap
+from k3sprio.host.procfs import Procfs
 from k3sprio.host.systemd import Systemd
 from k3sprio.host.units import find_units
 from k3sprio.kube.client import Api
@@ -25,9 +27,11 @@ from k3sprio.probes.counters import ProbeSampler
 from k3sprio.probes.stopping import Stopper
 from k3sprio.runtime.log import log
 from k3sprio.service.cluster_writer import ClusterWriter
+from k3sprio.service.draining import Draining
 from k3sprio.service.enforcer import Enforcer
 from k3sprio.service.observer import Observer
 from k3sprio.service.publisher import StatePublisher
+from k3sprio.service.sensors import SensorReader
 
 
 class NodeBackend:
@@ -65,9 +69,13 @@ class NodeBackend:
             self._view.complete,
         )
         self.states = StatePublisher(api, self._view.node)
+        self._sensors = SensorReader(Path(proc).parent, engine.nudge)
+        boot_id = Procfs(proc).read("sys/kernel/random/boot_id") or "unknown"
+        self.draining = Draining(api, self._view.node, boot_id, engine.record)
 
     def start(self) -> None:
         self._view.start()
+        self._sensors.start()
         if not self._dry_run:
             self.admitter.start()
             self.states.start()
@@ -77,7 +85,9 @@ class NodeBackend:
         units = find_units(config, self._root, self._systemd.stopping)
         seen = self._observer.observe([*pods, *units])
         swap = replace(seen.node.swap, reclaim_bytes_per_s=self._enforcer.reclaim_bytes_per_s)
-        node = replace(seen.node, swap=swap)
+        node = replace(
+            seen.node, swap=swap, temperature=self._sensors.temperature, power=self._sensors.power
+        )
         if reported := self._view.node():
             # An API that is out of date must not make the node larger than it is.
             node = replace(
@@ -88,6 +98,7 @@ class NodeBackend:
                 peers=self._view.peers,
                 is_evicting=reported.is_evicting,
                 is_shutting_down=reported.is_shutting_down,
+                drain=self.draining.request() if self._view.has_shown_pods else None,
             )
         return replace(
             seen,
@@ -110,6 +121,7 @@ class NodeBackend:
             self._writer.write(plan, single_node=not self._view.peers)
             self.admitter.note(plan)
             self.states.follow(plan)
+            self.draining.follow(plan)
 
     def release(self) -> None:
         if not self._dry_run:
@@ -134,6 +146,7 @@ class NodeBackend:
             self._api_trouble,
             self._view.membership.notice,
             *self.admitter.troubles(),
+            self.draining.trouble,
             self._probes.trouble,
             self._stopper.trouble,
             *self._features.fallbacks(),

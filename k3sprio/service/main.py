@@ -106,6 +106,9 @@ class Service:
         self._control.add_act(
             "health-clear", lambda asked, actor: health.clear(text_of(asked, "condition"), actor)
         )
+        if not dry_run:
+            self._control.add_act("drain", lambda _, actor: backend.draining.begin(actor))
+            self._control.add_act("cancel-drain", lambda _, actor: backend.draining.cancel(actor))
         precedence.listeners.append(OwnWeight(root / "system.slice" / names.UNIT).set_raised)
 
     def run(self) -> None:

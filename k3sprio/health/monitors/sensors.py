@@ -14,13 +14,13 @@ from k3sprio.health.config.builtin import K3S_RESTARTING, MEMORY_STALLED, SWAP_L
 from k3sprio.health.config.definitions import Rule
 from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.procfs import Procfs
+from k3sprio.host.thermal import find_sensors, read_temperature
 from k3sprio.policy import guards
 
 PERIOD_S = 15.0
 _RESTART_WINDOW_MINUTES = 20
 # systemd makes this link anew whenever a unit starts. k3sprio's own unit has no dash.
 _K3S_STARTED = re.compile(r"invocation:k3s(-.+)?\.service")
-_FAKE_ZONES = ("PMIC-Die",)  # a Jetson's always reads 100 °C
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def thresholds(config: Config) -> dict[Rule, Threshold]:
     celsius, stall = config.health.overheating_celsius, config.swap.thrash_percent
     restarts = f"k3s has started {{:.0f}} times in {_RESTART_WINDOW_MINUTES} minutes"
     return {
-        TOO_HOT: Threshold(celsius, celsius - 5, 60, "The hottest sensor reads {:.0f} °C"),
+        TOO_HOT: Threshold(celsius, celsius - 5, 60, "The CPU is at {:.0f} °C"),
         K3S_RESTARTING: Threshold(5, 5, 0, restarts),
         SWAP_LOW: Threshold(90, 85, 0, "Swap is {:.0f}% full"),
         MEMORY_STALLED: Threshold(
@@ -95,13 +95,8 @@ class Sensors:
             return None
 
     def _celsius(self) -> float | None:
-        readings = []
-        for zone in (self._root / "sys/class/thermal").glob("thermal_zone*"):
-            # A zone whose device sleeps gives an error, or EAGAIN, which reads as None.
-            with suppress(OSError, ValueError, TypeError):
-                if (zone / "type").read_text().strip() not in _FAKE_ZONES:
-                    readings.append(int((zone / "temp").read_bytes()) / 1000)
-        return max(readings, default=None)
+        temperature = read_temperature(find_sensors(self._root))
+        return temperature.celsius if temperature else None
 
     def _k3s_starts(self) -> float | None:
         if not self._units:

@@ -100,9 +100,9 @@ def test_a_preemption_waits_for_a_while_if_a_resize_could_spare_the_pod():
 
     updates, kept = Updates(), admitted(pod(role="batch"), QUOTA)
     assert preempt(admitted(pod(role="batch")), 0) == []
-    for now_s in 0, 20:
+    for item, now_s in (kept, 0), (resized(kept, QUOTA, set(Resource)), 20):
         with pytest.raises(RefusedError):
-            preempt(kept, now_s)
+            preempt(item, now_s)
     assert preempt(kept, 40) == []
 
 

@@ -132,6 +132,8 @@ def every_series(service, web, monkeypatch):
     status["pods"][0]["warnings"] = [{"reason": "no-swap", "message": ""}]
     resources = ("cpu", "memory", "memory_full", "io")
     status["node"]["pressure"] = {f"{resource}_percent": 1 for resource in resources}
+    status["node"] |= {"cpu_celsius": 50, "on_battery": False}
+    status["pods"][0]["reason"] = "blocks-priority"
     monkeypatch.setattr("k3sprio.engine.loop.describe", lambda *_: dict(status))
     section = {"api_connected": True, "webhook_calls": 1, "webhook_missed": 0}
     service.engine.add_section("service", lambda: section)
@@ -154,7 +156,7 @@ def test_the_manual_lists_every_metric_and_no_other(every_series):
     names = {re.sub("_(bucket|sum|count)$", "", key[0]) for key in every_series}
     ours = {name for name in names if name.startswith("k3sprio_") and "_created" not in name}
     listed = re.findall(r"^\| `(k3sprio_\w+)", (DOCS / "metrics.md").read_text(), re.MULTILINE)
-    assert set(listed) - {"k3sprio_pod_blocks_priority"} == ours  # the lab sees that one
+    assert set(listed) == ours
 
 
 def test_a_container_that_was_killed_and_restarted_counts_as_a_kill(service, web):
