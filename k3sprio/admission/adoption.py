@@ -34,7 +34,7 @@ def resize(api: Api, decision: Decision, usable_swap_bytes: int) -> Iterator[Eve
     pod = annotate(pod, wanted.ledger)  # first, since a resize drops changes to the metadata
     if not (patch := patches.resize_patch(pod, wanted.requests)):
         return
-    due = resizes.due_resizes(workload, decision.settings, lent)
+    due = resizes.due_resizes(workload, decision.settings, usable_swap_bytes, lent)
     try:
         patch_pod(api, workload, patch, "/resize")
     except ApiError as error:
@@ -47,9 +47,11 @@ def resize(api: Api, decision: Decision, usable_swap_bytes: int) -> Iterator[Eve
             kept = {**wanted.ledger.kept, **dict.fromkeys(due.lower, f"{why}; recreate it")}
             annotate(pod, replace(wanted.ledger, kept=kept))
         raise
-    verb, reason = Verb.ADOPT, Reason.MISSED_WEBHOOK
-    if lent or not due.lower:
-        verb, reason = Verb.RESIZE, Reason.REQUEST_LENT if due.lower else Reason.REQUEST_RETURNED
+    verb, reason = Verb.RESIZE, Reason.REQUEST_LENT if lent else Reason.REQUEST_BACKED
+    if not due.lower:
+        reason = Reason.REQUEST_RETURNED
+    elif not due.lower <= workload.kept.keys():
+        verb, reason = Verb.ADOPT, Reason.MISSED_WEBHOOK
     yield Event(time.time(), verb, reason.value, reason.meaning, Subject.of(workload, Role.BATCH))
 
 

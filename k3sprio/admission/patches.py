@@ -32,6 +32,7 @@ from k3sprio.model.workloads import (
 )
 
 _MOST_ANNOTATION_BYTES = 256 * KIB  # the API server refuses a pod with more
+_NO_SWAP, _LITTLE_SWAP = "it has no swap to go to", "swap can hold only"
 LEDGER_POINTER = "/metadata/annotations/" + names.LEDGER_ANNOTATION.replace("/", "~1")
 
 Patch = list[Json]
@@ -244,9 +245,11 @@ def _probes_patch(changing: Iterable[Block], first: _Thresholds) -> Patch:
 
 
 def _unbacked(backed_bytes: int) -> str:
-    if not backed_bytes:
-        return "it has no swap to go to"
-    return f"swap can hold only {human_bytes(backed_bytes)} of it"
+    return f"{_LITTLE_SWAP} {human_bytes(backed_bytes)} of it" if backed_bytes else _NO_SWAP
+
+
+def is_kept_for_swap(pod: Workload) -> bool:
+    return pod.kept.get(Resource.MEMORY, "").startswith((_NO_SWAP, _LITTLE_SWAP))
 
 
 def _divide_up(amount: int, by: int) -> int:

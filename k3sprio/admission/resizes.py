@@ -5,8 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from k3sprio.admission.patches import Lowering, burstable, lower
-from k3sprio.admission.pins import NamespaceConstraints, Pin, pins
+from k3sprio.admission.patches import (
+    Lowering,
+    applied,
+    burstable,
+    is_kept_for_swap,
+    lower,
+    resize_patch,
+)
+from k3sprio.admission.pins import NamespaceConstraints, Pin
 from k3sprio.model.ledger import (
     blocks,
     held_requests,
@@ -16,8 +23,10 @@ from k3sprio.model.ledger import (
     pod_total,
 )
 from k3sprio.model.plans import Settings
-from k3sprio.model.workloads import Json, Resource, Resources, Role, Workload
+from k3sprio.model.quantities import MIB
+from k3sprio.model.workloads import Json, Phase, Resource, Resources, Role, Workload
 
+_NOTABLE_BYTES = 32 * MIB
 _RESIZES_EVERY_BLOCK_FROM = 36  # Kubernetes 1.36 added init containers and pod-level resources
 
 
@@ -35,14 +44,22 @@ class Due(NamedTuple):
     give_back: frozenset[Resource] = frozenset()
 
 
-def due_resizes(pod: Workload, settings: Settings, lent: Collection[Resource] = ()) -> Due:
-    if settings.role is not Role.BATCH or pod.deleting or not (pod.working or pod.scaled_by):
+def due_resizes(
+    pod: Workload, settings: Settings, usable_swap_bytes: int, lent: Collection[Resource] = ()
+) -> Due:
+    if settings.role is not Role.BATCH or pod.deleting or pod.phase is Phase.FINISHED:
         return Due()
-    lowered = set(lowered_requests(pod))
-    is_settled = pod.working and not pod.warming_up
-    missed = set(held_requests(pod)) - pod.kept.keys() if is_settled else set()
+    lowered, is_settled = set(lowered_requests(pod)), pod.working and not pod.warming_up
+    lower_now = set(held_requests(pod)) - pod.kept.keys() if is_settled else set()
     relied_on = {*pod.scaled_by, *lendable_requests(pod)}.difference(lent)
-    return Due(frozenset(missed | (set(lent) - lowered)), frozenset(relied_on & lowered))
+    # Swap can come and go after a pod was made.
+    backed_bytes = min(usable_swap_bytes, settings.swap_bytes or 0, pod.ledger.memory_bytes)
+    unbacked_bytes = pod.given_up.memory_bytes - backed_bytes
+    if unbacked_bytes > _NOTABLE_BYTES and not pod.gated:
+        relied_on.add(Resource.MEMORY)
+    elif unbacked_bytes < -_NOTABLE_BYTES and is_kept_for_swap(pod) and is_settled:
+        lower_now.add(Resource.MEMORY)
+    return Due(frozenset(lower_now | (set(lent) - lowered)), frozenset(relied_on & lowered))
 
 
 def resized(
@@ -54,23 +71,23 @@ def resized(
     kubelet: Kubelet,
     lent: Collection[Resource] = (),
 ) -> Lowering:
-    """As `lower`, but what something has come to rely on goes back up, unless it is lent."""
+    """What the webhook would give it now, but for the requests that are lent."""
     spec, fixed = pod["spec"], dict(_resize_pins(pod["spec"], workload, kubelet))
+    now = {block.name: block.requests for block in blocks(spec)}
+    written, pinned = applied(pod, resize_patch(pod, ledger_of(pod).covering(now))), dict(fixed)
     if workload.fixed_deadline_s and not settings.keep_deadline:
-        fixed.setdefault(Resource.CPU, "its deadline cannot be raised; recreate it")
+        pinned.setdefault(Resource.CPU, "its deadline cannot be raised; recreate it")
 
     def lowered(beside: NamespaceConstraints) -> Lowering:
-        return lower(
-            pod, workload, settings, beside, usable_swap_bytes, fixed.items(), is_new=False
-        )
+        given = written, workload, settings, beside, usable_swap_bytes
+        return lower(*given, pinned.items(), is_new=False)
 
     usual = lowered(around)
     least = lowered(replace(around, quotas=())) if lent else usual
-    relied_on = {resource for resource, _ in pins(spec, workload, around)} - fixed.keys()
-    sources = dict.fromkeys(relied_on, usual.ledger.requests) | dict.fromkeys(lent, least.requests)
+    sources = dict.fromkeys(lent, least.requests) | dict.fromkeys(fixed, now)
     wanted = {
         name: Resources(*(sources.get(each, usual.requests)[name][each] for each in Resource))
-        for name in usual.requests
+        for name in now
     }
     requests = _within_reach(spec, workload, wanted, around, kubelet)
     first, total = pod_total(spec, usual.ledger.requests), pod_total(spec, requests)

@@ -112,7 +112,8 @@ class Reason(Word):
         "It missed the webhook, so its requests were lowered in place",
     )
     REQUEST_LENT = "request-lent", "A request is lowered while a more important pod needs the room"
-    REQUEST_RETURNED = "request-returned", "A request is given back, since something relies on it"
+    REQUEST_RETURNED = "request-returned", "A request is given back, since it is needed again"
+    REQUEST_BACKED = "request-backed", "Its memory request is lowered, since swap can now hold more"
     FOUND_FROZEN = "found-frozen", "Its cgroup was found frozen, with no record of why"
     HUNG = "hung", "A container is stopped for failing its probe while nothing slowed it"
     DRAINED = "drained", "All batch work that had begun has finished"

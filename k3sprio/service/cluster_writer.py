@@ -28,6 +28,7 @@ class ClusterWriter:
             extend = partial(write_extension, self._api, deadline, extension)
             self._queue.add(("extend", deadline.uid), extend)
         now_s, before, self._tried = time.monotonic(), self._tried, {}
+        swap_bytes = plan.pool.usable_swap_bytes
         for uid, decision in plan.decisions.items():
             pod = decision.workload
             if pod.gated and decision.action is not Action.QUEUE:
@@ -35,11 +36,11 @@ class ClusterWriter:
             if decision.evict:  # never tried again: by then the need may have passed
                 eviction = partial(evict, self._api, pod.namespace, pod.name, uid)
                 self._queue.add(("evict", uid), eviction, retry=False)
-            due = due_resizes(pod, decision.settings, decision.lent_requests)
+            due = due_resizes(pod, decision.settings, swap_bytes, decision.lent_requests)
             if single_node and any(due):
                 last, tried_s = before.get(uid, (None, now_s))
                 if due != last or (due.give_back and now_s - tried_s >= _RESIZE_AGAIN_S):
-                    swap_bytes, tried_s = plan.pool.usable_swap_bytes, now_s
+                    tried_s = now_s
                     self._queue.add(("resize", uid), partial(self._resize, decision, swap_bytes))
                 self._tried[uid] = due, tried_s
 

@@ -146,10 +146,12 @@ def _as_adopted(pod: DumpedPod, dump: Dump, node: Node, config: Config) -> Dumpe
     if node.peers or pod.stuck or workload.phase not in (Phase.WAITING, Phase.RUNNING):
         return pod
     running = (replace(c, running=True, started=True, awaited=False) for c in workload.containers)
-    if not resizes.due_resizes(replace(workload, containers=tuple(running)), settings).lower:
+    swap_bytes = usable_swap_bytes(node.swap, config.swap)
+    if not resizes.due_resizes(
+        replace(workload, containers=tuple(running)), settings, swap_bytes
+    ).lower:
         return pod
     around, version = dump.surroundings[workload.namespace], dump.nodes[node.name].kubelet_version
-    swap_bytes = usable_swap_bytes(node.swap, config.swap)
 
     def adopt(item: Json) -> Json:
         lowering = resizes.resized(

@@ -12,11 +12,16 @@ from tests.lab.scenarios import PAUSE, REACTION_S, wait_paused
 KUBELET_RECONCILES_S = 10
 
 
+@pytest.fixture(scope="module")
+def service(lab):
+    lab.swap_on()
+    lab.service.start()
+
+
 @pytest.mark.parametrize("with_k3sprio", [False, True], ids=["stock", "k3sprio"])
-def test_a_priority_pod_that_leaks_is_killed_before_a_normal_pod(lab, ns, with_k3sprio):
+def test_a_priority_pod_that_leaks_is_killed_before_a_normal_pod(lab, ns, request, with_k3sprio):
     if with_k3sprio:
-        lab.swap_on()
-        lab.service.start()
+        request.getfixturevalue("service")
     dns = ns.start(pods.pod("dns", worker(mib=20, requests=resources("100m", "70Mi"))))
     leaker = pods.priority(
         "leaker", worker(requests=resources("100m", "1400Mi")), restartPolicy="Never"
@@ -30,6 +35,7 @@ def test_a_priority_pod_that_leaks_is_killed_before_a_normal_pod(lab, ns, with_k
     assert dns.identity() == identity
 
 
+@pytest.mark.usefixtures("service")
 def test_a_paused_pod_leaves_its_service_but_not_for_longer_than_k3sprio_runs(lab, ns):
     container = worker(readinessProbe=probe("exec"))
     server = ns.start(pods.batch("cache", container, labels={"app": "cache"}, annotations=PAUSE))
@@ -57,6 +63,7 @@ def test_a_paused_pod_leaves_its_service_but_not_for_longer_than_k3sprio_runs(la
     lab.service.start()
 
 
+@pytest.mark.usefixtures("service")
 def test_an_autoscaler_that_comes_after_its_pods_finds_their_requests(ns):
     asked = resources("300m", "200Mi")
     pod = ns.start(pods.deployment(pods.batch("workers", worker(requests=asked))))
@@ -78,6 +85,7 @@ def test_an_autoscaler_that_comes_after_its_pods_finds_their_requests(ns):
     holds(lambda: (requests(), pod.identity()) == (asked, identity), 5, "they stay")
 
 
+@pytest.mark.usefixtures("service")
 def test_a_local_user_learns_nothing_of_pods_from_the_metrics_or_the_webhook(lab, ns):
     pod = ns.start(pods.batch("confidential"))
     wait_for(lambda: lab.service.explain(pod)["memory_bytes"], REACTION_S, "it to be measured")
@@ -88,3 +96,18 @@ def test_a_local_user_learns_nothing_of_pods_from_the_metrics_or_the_webhook(lab
     request = {"uid": "1", "operation": "CREATE", "namespace": ns.name, "object": pod.get()}
     review = shlex.quote(json.dumps({"request": request}))
     assert lab.run(f"{curl} -d {review} https://127.0.0.1:10281/pods").endswith("404")
+
+
+@pytest.mark.usefixtures("service")
+def test_a_memory_request_comes_back_while_there_is_no_swap_to_back_it(lab, ns):
+    pod = ns.start(pods.batch("batch", worker(requests=resources(memory="500Mi"))))
+
+    def request():
+        return pod.get()["spec"]["containers"][0]["resources"]["requests"]["memory"]
+
+    assert request() == "1Mi"
+    lab.swap_off()
+    wait_for(lambda: request() == "500Mi", REACTION_S, "the request to come back")
+    lab.swap_on()
+    wait_for(lambda: request() == "1Mi", REACTION_S, "it to be lowered again")
+    pod.finish()

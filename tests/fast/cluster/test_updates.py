@@ -68,7 +68,9 @@ def test_only_a_job_that_is_owed_time_is_not_replaced():
 def admitted(item, around=NO_CONSTRAINTS):
     workload = parse_pod(item)
     lowering = patches.lower(item, workload, settings_of(workload, Config()), around, 16 * GIB)
-    return running(patched(item, patches.creation_patch(item, workload, lowering)))
+    item = patched(item, patches.creation_patch(item, workload, lowering))
+    del item["spec"]["schedulingGates"]
+    return running(item)
 
 
 def test_a_pods_manifest_that_is_applied_again_does_not_lower_its_deadline():
@@ -106,9 +108,14 @@ def test_a_preemption_waits_for_a_while_if_a_resize_could_spare_the_pod():
     assert preempt(kept, 40) == []
 
 
-def resized(item, around, lent=()):
+def due(item, swap_bytes=16 * GIB):
+    read = parse_pod(item)
+    return resizes.due_resizes(read, settings_of(read, Config()), swap_bytes)
+
+
+def resized(item, around, lent=(), swap_bytes=16 * GIB):
     workload = parse_pod(item)
-    given = item, workload, settings_of(workload, Config()), around, 16 * GIB
+    given = item, workload, settings_of(workload, Config()), around, swap_bytes
     wanted = resizes.resized(*given, resizes.Kubelet(), lent)
     patch = [
         *patches.ledger_patch(item, wanted.ledger),
@@ -123,8 +130,18 @@ def test_a_guaranteed_pod_under_a_quota_can_lend_its_request_and_have_it_back():
     lent = resized(item, QUOTA, {Resource.MEMORY})
     read = parse_pod(lent)
     assert read.requests == Resources(1000, MIB)
-    assert resizes.due_resizes(read, settings_of(read, Config())).give_back == {Resource.MEMORY}
+    assert due(lent).give_back == {Resource.MEMORY}
     assert parse_pod(resized(lent, QUOTA)).requests == Resources(999, GIB)
+
+
+@pytest.mark.parametrize("left_bytes", [0, 256 * MIB])
+def test_a_memory_request_follows_the_swap_that_backs_it(left_bytes):
+    item = admitted(pod(role="batch"))
+    assert (due(item), due(item, left_bytes).give_back) == (resizes.Due(), {Resource.MEMORY})
+    raised = resized(item, NO_CONSTRAINTS, swap_bytes=left_bytes)
+    assert parse_pod(raised).requests.memory_bytes == GIB - left_bytes
+    assert (due(raised, left_bytes), due(raised).lower) == (resizes.Due(), {Resource.MEMORY})
+    assert resized(raised, NO_CONSTRAINTS) == item
 
 
 def test_an_autoscaler_that_comes_later_gets_the_request_that_it_scales_by():

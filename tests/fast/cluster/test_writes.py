@@ -38,7 +38,7 @@ def stored(server, name="work"):
 
 
 def needs_adoption(workload, settings):
-    return bool(due_resizes(workload, settings).lower)
+    return bool(due_resizes(workload, settings, 16 * GIB).lower)
 
 
 def adopt_one(server, api, **spec):
