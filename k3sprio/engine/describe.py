@@ -146,7 +146,7 @@ def _opening(snapshot: Snapshot, plan: Plan) -> str:
     power = snapshot.observed.node.power
     states = (
         "On battery. " * bool(power and power.battery),
-        "Too hot. " * plan.state.heat.is_capping,
+        "Too hot. " * (plan.state.heat.share is not None),
         ("Draining. " if plan.drain.awaited else "Drained. ") if plan.drain else "",
     )
     return "".join(states)

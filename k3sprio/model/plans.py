@@ -239,7 +239,7 @@ class ProbeRun:
 @dataclass(frozen=True, slots=True)
 class HeatState:
     integral: float = 1.0  # a share of the node's CPU
-    is_capping: bool = False
+    share: float | None = None  # that may be busy, while there is a cap
 
 
 @dataclass(frozen=True, slots=True)

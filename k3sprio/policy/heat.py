@@ -15,7 +15,7 @@ from k3sprio.policy.context import Context
 _MARGIN_CELSIUS = 5  # under the point at which the CPU would slow itself
 _BAND_CELSIUS, _INTEGRAL_S = 20, 30
 _MOST_INTEGRAL = 0.75  # so the cap begins 5 °C under the limit
-_LET_GO_SHARE = 0.2  # more than is used
+_SPARE_SHARE = 0.2
 FLOOR_PERCENT = 10  # of the node's CPU stays for batch work, so that it finishes in a hot room
 
 
@@ -34,13 +34,15 @@ def decide_heat(context: Context) -> Heat:
     most = _MOST_INTEGRAL if headroom >= 0 else min(_MOST_INTEGRAL, used_share)
     integral = max(0, min(last.integral + step, most))
     share = integral + headroom / _BAND_CELSIUS
-    if share >= used_share + (_LET_GO_SHARE if last.is_capping else 0):
+    # A cap goes only once it is not used up, or lifting it would be a jump.
+    is_spare = last.share is None or last.share >= used_share + _SPARE_SHARE
+    if is_spare and share >= used_share:
         return Heat(HeatState(integral))
     celsius = node.temperature.celsius
     why = Explanation(
         Reason.TOO_HOT, f"it is at {celsius:.0f} °C, and {celsius + headroom:.0f} °C is allowed"
     )
-    return Heat(HeatState(integral, is_capping=True), round(share * node.capacity.cpu_millis), why)
+    return Heat(HeatState(integral, share), round(share * node.capacity.cpu_millis), why)
 
 
 def _headroom_celsius(context: Context) -> float | None:

@@ -15,6 +15,7 @@ from tests.lab.scenarios import (
     MOST_OF_THE_NODE,
     OVER_HALF_OF_RAM_MIB,
     copied_mib,
+    start_forked_readers,
     sweeping_batch,
     wait_copied,
 )
@@ -140,29 +141,14 @@ def test_filling_beside_a_reader(lab, ns):
     written.report()
 
 
-FORKED = """
-import os, sys, time
-heap = bytearray(os.urandom(1 << 20)) * int(sys.argv[1])
-for _ in range(2):
-    if not os.fork():
-        break
-print("forked", flush=True)
-while True:
-    sum(heap[::4096]), time.sleep(1)
-"""
-
-
 def test_filling_beside_forked_readers(lab, ns):
     fills = Figure("Filling beside three forked readers", "s")
     ready = Figure("Of their memory, counted as copied", "MiB")
-    command = ["python3", "-S", "-c", FORKED, str(OVER_HALF_OF_RAM_MIB)]
-    manifest = pods.batch("forked", worker(command=command, requests=MOST_OF_THE_NODE))
     for arm in alternate(lab, (IDLE, OURS)):
         if arm == IDLE:
             fills.add(arm, idle_fill_s(ns))
             continue
-        batch = ns.start(pods.with_host_folder(manifest, "/usr", readOnly=True))
-        wait_for(lambda pod=batch: "forked" in pod.logs(), 120, "the workers")
+        batch = start_forked_readers(ns)
         time.sleep(35)  # until the first pass of copying
         ready.add(arm, copied_mib(lab, batch))
         fills.add(DISK, (OVER_HALF_OF_RAM_MIB - lab.available_mib()) / lab.variant.swap_mib_per_s)

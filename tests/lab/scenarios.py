@@ -18,6 +18,16 @@ FOUR_PROBES_S = 13
 
 WIDTH = 300
 LEDGER = "k3sprio.io/ledger"
+FORKED = """
+import os, sys, time
+heap = bytearray(os.urandom(1 << 20)) * int(sys.argv[1])
+for _ in range(2):
+    if not os.fork():
+        break
+print("forked", flush=True)
+while True:
+    sum(heap[::4096]), time.sleep(1)
+"""
 
 
 def large_batch(name="batch", **more):
@@ -33,6 +43,13 @@ def sweeping_batch(access, mib=OVER_HALF_OF_RAM_MIB, name="batch", **more):
         mib=mib, threads=1, requests=resources("500m", size), limits=resources(memory=size)
     )
     return pods.batch(name, pods.sweeping(container, access), **more)
+
+
+def start_forked_readers(ns, mib=OVER_HALF_OF_RAM_MIB):
+    container = worker(command=["python3", "-S", "-c", FORKED, str(mib)], requests=MOST_OF_THE_NODE)
+    pod = ns.start(pods.with_host_folder(pods.batch("forked", container), "/usr", readOnly=True))
+    wait_for(lambda: "forked" in pod.logs(), 120, "the workers")
+    return pod
 
 
 def disk_writer(flag):

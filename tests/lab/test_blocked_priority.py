@@ -1,10 +1,19 @@
-"""Priority work that the scheduler refuses for something that a batch pod has kept."""
+"""Priority work that needs something which a batch pod does not readily give up."""
 
 import pytest
 
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import PAUSE, REACTION_S, is_free, stay_alive, wait_event, wait_paused
+from tests.lab.scenarios import (
+    PAUSE,
+    REACTION_S,
+    copied_mib,
+    is_free,
+    start_forked_readers,
+    stay_alive,
+    wait_event,
+    wait_paused,
+)
 
 LARGE = resources("1", "1200Mi")
 
@@ -56,3 +65,13 @@ def test_a_holder_that_cannot_give_way_runs_at_full_speed_and_is_named(lab, ns):
     assert series in lab.service.fetch("/metrics")
     batch.finish()
     urgent.wait_running()
+
+
+def test_memory_that_forked_workers_share_is_moved_before_priority_work_fills_its_own(lab, ns):
+    batch = start_forked_readers(ns, 700)
+    wait_for(lambda: lab.service.explain(batch)["memory_bytes"] > 650 * 2**20, 30, "a reading")
+    assert copied_mib(lab, batch) == 0
+    ns.submit(pods.priority("urgent", worker(requests=resources("500m", "1400Mi"))))
+    wait_for(
+        lambda: batch.swap_mib() > 200, REACTION_S, "room that nothing has asked the kernel for"
+    )

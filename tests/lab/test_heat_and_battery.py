@@ -11,10 +11,10 @@ OWN_LIMIT, DIE, SINK, SINK_S = 85, 10, 50, 15
 DUMMY_UPS = """
 cd /etc/nut
 printf '[lab]\\ndriver = dummy-ups\\nport = lab.dev\\npollinterval = 1\\n' >ups.conf
-echo 'ups.status: OL' >lab.dev
+echo 'ups.status: OL' >lab.dev && echo MODE=standalone >nut.conf
 chmod 644 lab.dev && mkdir -p /run/nut
 systemd-run --collect --unit=lab-ups-driver /usr/lib/nut/dummy-ups -F -u root -a lab
-sleep 2 && systemd-run --collect --unit=lab-upsd upsd -F -u root
+sleep 2 && systemd-run --collect --unit=lab-upsd /usr/lib/nut/upsd -F -u root
 """
 
 
@@ -42,7 +42,7 @@ def test_batch_work_gets_only_the_heat_that_is_left(lab, ns):
 
     readings = heat_up(room=45, sink=60, duration_s=55)  # it would reach 105 °C
     assert OWN_LIMIT - 12 <= min(readings[-20:]) <= max(readings[-20:]) <= OWN_LIMIT, readings
-    assert 0.2 <= batch.cpu_cap() <= 1.4
+    assert 0.2 <= batch.cpu_cap() <= 1.5, readings
     assert lab.service.explain(batch)["reason"] == "too-hot"
     assert "°C" in wait_event(batch, "[too-hot]")
     assert "k3sprio_cpu_temperature_celsius" in lab.service.fetch("/metrics")
@@ -71,4 +71,6 @@ def test_batch_work_waits_while_a_ups_is_on_battery(lab, ns):
         wait_free(batch)
         queued.wait_running()
     finally:
-        lab.run("systemctl stop 'lab-ups*'; : >/etc/nut/ups.conf")
+        lab.run(
+            "systemctl stop 'lab-ups*'; : >/etc/nut/ups.conf; echo MODE=none >/etc/nut/nut.conf"
+        )

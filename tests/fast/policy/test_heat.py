@@ -35,6 +35,7 @@ def beside_a_camera(settings=""):
         {},
         {"die": 3, "sink": 70},
         {"sink_s": 30},
+        {"sink_s": 15, "die": 10, "sink": 50},
         {"sink_s": 400, "sink": 70},
         {"sink": 160, "wants_millis": 1000},
     ],
