@@ -45,6 +45,19 @@ groups:
         annotations:
           summary: Priority work took over 30 s to start, on average. Image pulls count.
 
+      - alert: K3sprioPriorityPending
+        expr: k3sprio_priority_pending_seconds > 120
+        labels: {severity: warning}
+        annotations:
+          summary: A priority pod has been waiting to start for over 2 minutes. Run k3sprio status.
+
+      - alert: K3sprioPriorityWaits
+        expr: rate(k3sprio_priority_wait_seconds_total[10m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Priority work waits for {{ $labels.resource }} over 10% of the time. To see which, run k3sprio report --since 15m."
+
       - alert: K3sprioPriorityInSwap
         expr: k3sprio_priority_swap_bytes > 0
         for: 5m

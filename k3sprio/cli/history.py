@@ -117,9 +117,9 @@ def history(
     "\n\nk3sprio report --since 2026-03-01 --until 2026-03-31 --json"
 )
 def report(since: Since = "", until: Until = "", as_json: JsonFlag = False) -> None:
-    """Summarize a period (default: a week): priority starts, batch delays, swap and kills."""
+    """Sum up a period (default: a week): kills avoided, waits, work lost and swap written."""
     from k3sprio.history.reader import History
-    from k3sprio.render.history import report_lines
+    from k3sprio.render.report import report_lines
 
     since_at, until_at = _period(since, until or "now")
     assert until_at is not None

@@ -1,4 +1,4 @@
-"""`pause` and `resume`: an operator overrules the policy for one pod."""
+"""`pause`, `resume` and `promote`: an operator overrules the policy for one pod."""
 
 from typing import Annotated
 
@@ -51,6 +51,12 @@ def resume(
 ) -> None:
     """End a pause by hand. With --for, let the pod run that long, whatever else runs."""
     _send("resume", target_of(pod, namespace), for_s, as_json)
+
+
+@commands.command(epilog="Examples:\n\nsudo k3sprio promote ml/train-7x2kq")
+def promote(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag = False) -> None:
+    """Move a queued pod to the front. It still waits for room, and yields to priority work."""
+    _send("promote", target_of(pod, namespace), None, as_json)
 
 
 def _send(verb: str, target: str, for_s: float | None, as_json: bool) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from k3sprio.cli.options import NamespaceOption, PodArgument, target_of
 from k3sprio.cli.output import JsonFlag, print_error, print_json, print_lines
-from k3sprio.model.errors import K3sprioError
+from k3sprio.model.errors import AmbiguousError, K3sprioError
 
 commands = typer.Typer()
 
@@ -34,16 +34,23 @@ def status(
 
 
 @commands.command(
-    epilog="Examples:\n\nk3sprio explain train-7x2kq\n\nk3sprio explain ml/train-7x2kq --json"
+    epilog="Examples:\n\nk3sprio explain train-7x2kq\n\nk3sprio explain ml/train --json"
 )
-def explain(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag = False) -> None:
-    """Say why a pod is running, queued, throttled or paused, and show its history."""
+def explain(
+    pod: PodArgument,
+    namespace: NamespaceOption = "",
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show how the batch pool is worked out, too.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say what a pod or a Job waits for, when it should end, and what has happened to it."""
     from k3sprio.control.client import Client
     from k3sprio.control.protocol import ServiceDownError
     from k3sprio.history.reader import History
     from k3sprio.history.records import Filter
     from k3sprio.render.history import RECENT_EVENTS, recent_lines
-    from k3sprio.render.status import explain_lines, workload_title
+    from k3sprio.render.status import explain_lines
 
     target, client = target_of(pod, namespace), Client()
     try:
@@ -54,9 +61,9 @@ def explain(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag
         raise typer.Exit(1) from None
     try:
         workload = client.explain(target)
+    except AmbiguousError:
+        raise
     except K3sprioError as error:
-        if any(target in (each["name"], workload_title(each), each["uid"]) for each in now["pods"]):
-            raise  # it is there, but its name is ambiguous
         _recall(target, error, gone=True, as_json=as_json)
         return
     try:
@@ -67,7 +74,8 @@ def explain(pod: PodArgument, namespace: NamespaceOption = "", as_json: JsonFlag
     if as_json:
         print_json({**workload, "gone": False, "pool": now["pool"], "history": rows})
     else:
-        print_lines(explain_lines(workload, now["pool"]) + recent_lines(rows))
+        lines = explain_lines(workload, now["pool"] if verbose else None, now["pods"])
+        print_lines(lines + recent_lines(rows))
 
 
 def _recall(target: str, why_not_live: K3sprioError, *, gone: bool, as_json: bool) -> None:

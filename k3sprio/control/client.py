@@ -34,6 +34,9 @@ class Client:
     def resume(self, target: str, for_s: float | None = None) -> str:
         return str(self.call("resume", target=target, for_s=for_s))
 
+    def promote(self, target: str) -> str:
+        return str(self.call("promote", target=target))
+
     def release(self, for_s: float | None = None) -> str:
         return str(self.call("release", for_s=for_s))
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from k3sprio.model.events import Event, Verb
 from k3sprio.model.printing import printable
 from k3sprio.model.reasons import Reason
-from k3sprio.model.status import Amounts, Status, WorkloadStatus
+from k3sprio.model.status import Amounts, Status, WaitsStatus, WorkloadStatus
 from k3sprio.model.workloads import KILL_REASONS
 
 MAX_PODS = 250  # with series of their own; the kubelet runs 110 unless told otherwise
@@ -36,9 +36,17 @@ class Metrics:
         self._kills = Counter(
             "k3sprio_kills", "Pods and containers that were killed.", registry=self.registry
         )
+        self._lost_s = Counter(
+            "k3sprio_lost_cpu_seconds", "The CPU time of what was killed.", registry=self.registry
+        )
+        self._spared = Counter(
+            "k3sprio_preemptions_avoided",
+            "Times that stock Kubernetes would have preempted a batch pod.",
+            registry=self.registry,
+        )
         self._start_s = Histogram(
             "k3sprio_priority_start_seconds",
-            "From the first sight of priority work until it runs.",
+            "From the creation of priority work until it runs.",
             buckets=_START_BUCKETS_S,
             registry=self.registry,
         )
@@ -49,6 +57,9 @@ class Metrics:
             killed_in_place = event.verb is Verb.RESTART and event.reason in KILL_REASONS
             if event.verb is Verb.KILLED or killed_in_place:
                 self._kills.inc()
+                self._lost_s.inc(event.cpu_s or 0)
+            if event.reason == Reason.STOCK_PREEMPTS:
+                self._spared.inc()
             if event.verb is Verb.PRIORITY_RUNNING and event.duration_s is not None:
                 self._start_s.observe(event.duration_s)
 
@@ -66,6 +77,7 @@ class StatusCollector(Collector):
             yield from _node(status)
             pods = [pod for pod in status["pods"] if pod["state"] != "finished"]
             yield from _workloads(pods)
+            yield from _priority(status, pods)
             yield from _by_pod(pods, MAX_PODS if self.names_pods else 0)
 
 
@@ -150,6 +162,23 @@ def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:
     yield _gauge("priority_swap_bytes", "Priority work's memory in swap.", swapped_bytes)
 
 
+def _priority(status: Status, pods: list[WorkloadStatus]) -> Iterator[Metric]:
+    pending_s = max((pod["pending_s"] or 0 for pod in pods if pod["is_pending"]), default=0)
+    yield _gauge("priority_pending_seconds", "The longest wait so far for a start.", pending_s)
+    meaning = "How long the worst-off priority workload has waited."
+    family = CounterMetricFamily("k3sprio_priority_wait_seconds", meaning, labels=["resource"])
+    for resource, seconds in _by_resource(status["priority_waits"]):
+        family.add_metric([resource], seconds)
+    yield family
+
+
+def _by_resource(waits: WaitsStatus | None) -> list[tuple[str, float]]:
+    each = (
+        {"cpu": waits["cpu_s"], "memory": waits["memory_s"], "io": waits["io_s"]} if waits else {}
+    )
+    return [(resource, seconds) for resource, seconds in each.items() if seconds is not None]
+
+
 def _by_pod(pods: list[WorkloadStatus], most: int) -> Iterator[Metric]:
     measured = [pod for pod in pods if pod["memory_bytes"] is not None]
     measured.sort(key=lambda pod: (pod["role"] == "normal", -(pod["swap_bytes"] or 0)))
@@ -164,6 +193,7 @@ def _by_pod(pods: list[WorkloadStatus], most: int) -> Iterator[Metric]:
         ("memory_bytes", "A workload's memory in RAM.", lambda pod: pod["memory_bytes"]),
         ("copied_bytes", "Its memory in RAM that has a copy in swap.", lambda p: p["copied_bytes"]),
         ("held_back_seconds", "How long it has been held back.", lambda pod: pod["held_back_s"]),
+        ("ends_in_seconds", "An estimate of the time until it ends.", lambda pod: pod["ends_in_s"]),
         ("blocks_priority", "1 while it keeps a priority pod off the node.", _blocks_priority),
     ]
     for name, meaning, read in readings:
@@ -172,6 +202,12 @@ def _by_pod(pods: list[WorkloadStatus], most: int) -> Iterator[Metric]:
             if (value := read(pod)) is not None:
                 family.add_metric(labels, value)
         yield family
+    meaning, names = "How long priority work has waited.", (*_POD_LABELS, "resource")
+    waits = CounterMetricFamily("k3sprio_pod_wait_seconds", meaning, labels=names)
+    for labels, pod in shown.items():
+        for resource, seconds in _by_resource(pod["waits"]):
+            waits.add_metric((*labels, resource), seconds)
+    yield waits
 
 
 def _blocks_priority(pod: WorkloadStatus) -> int | None:

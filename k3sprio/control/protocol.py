@@ -10,7 +10,7 @@ import json
 import os
 from pathlib import Path
 
-from k3sprio.model.errors import K3sprioError
+from k3sprio.model.errors import AmbiguousError, K3sprioError
 from k3sprio.model.names import CONTROL_SOCKET
 
 
@@ -22,7 +22,11 @@ class DeniedError(K3sprioError):
     """This user may not do that."""
 
 
-ERRORS: dict[str, type[K3sprioError]] = {"denied": DeniedError, "unavailable": ServiceDownError}
+ERRORS: dict[str, type[K3sprioError]] = {
+    "ambiguous": AmbiguousError,
+    "denied": DeniedError,
+    "unavailable": ServiceDownError,
+}
 
 
 def socket_path() -> Path:

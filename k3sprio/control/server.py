@@ -173,7 +173,7 @@ class ControlServer:
 
     def _submit(self, verb: CommandVerb, arguments: Json, actor: str) -> str:
         target, for_s = text_of(arguments, "target"), arguments.get("for_s")
-        if verb in ("pause", "resume") and not target:
+        if verb in ("pause", "resume", "promote") and not target:
             raise K3sprioError(f"Name the pod to {verb}")
         if for_s is not None and not (type(for_s) in (int, float) and 0 < for_s <= LONGEST_HOLD_S):
             raise K3sprioError(f"{quoted(for_s)} is not a number of seconds above zero")

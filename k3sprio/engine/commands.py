@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from k3sprio.model.errors import K3sprioError, did_you_mean, quoted
-from k3sprio.model.names import ROLE_LABEL
+from k3sprio.model.errors import AmbiguousError, K3sprioError, did_you_mean, quoted
+from k3sprio.model.names import ROLE_LABEL, title_of
 from k3sprio.model.plans import Action, Decision, Plan
 from k3sprio.model.quantities import human_duration
 from k3sprio.model.snapshots import EVERYTHING, Override
-from k3sprio.model.workloads import Role
+from k3sprio.model.workloads import Phase, Role
 
-CommandVerb = Literal["pause", "resume", "release", "refresh", "reserve", "cancel-reservation"]
+CommandVerb = Literal[
+    "pause", "resume", "promote", "release", "refresh", "reserve", "cancel-reservation"
+]
 
 RELEASE_S = 600  # a release that lasted for ever would be a service that is off and looks on
+_MOST_CHOICES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,7 @@ class Command:
 
     verb: CommandVerb
     actor: str
-    target: str = ""  # a name, namespace/name or UID
+    target: str = ""  # a name, namespace/name or UID, or the name of a Job
     for_s: float | None = None
     size_bytes: int = 0  # to reserve
 
@@ -34,14 +37,36 @@ def find_workload(plan: Plan, target: str) -> Decision:
         for uid, each in plan.decisions.items()
         if target in (uid, each.workload.title) or name in (each.workload.title, each.workload.name)
     ]
+    job = target.removeprefix("job/")
+    found = found or [
+        each
+        for each in plan.decisions.values()
+        if each.workload.job
+        and each.workload.phase is not Phase.FINISHED
+        and job in (each.workload.job, title_of(each.workload.namespace, each.workload.job))
+    ]
     if len(found) == 1:
         return found[0]
     if found:
-        choices = ", ".join(sorted(each.workload.title for each in found))
-        raise K3sprioError(f"{quoted(target)} could be any of {choices}. Add the namespace.")
+        choices = ", ".join(sorted(each.workload.title for each in found)[:_MOST_CHOICES])
+        choices += " and more" * (len(found) > _MOST_CHOICES)
+        raise AmbiguousError(f"{quoted(target)} could be any of {choices}. Name one of them.")
     known = (e.workload.title if "/" in name else e.workload.name for e in plan.decisions.values())
     hint = did_you_mean(name, known) or "k3sprio status lists what there is."
     raise K3sprioError(f"Nothing on this node is named {quoted(target)}. {hint}")
+
+
+def promote(
+    command: Command, promoted: tuple[str, ...], plan: Plan
+) -> tuple[tuple[str, ...], str, Decision]:
+    decision = find_workload(plan, command.target)
+    uid, title = decision.workload.uid, decision.workload.title
+    if decision.action is not Action.QUEUE:
+        raise K3sprioError(f"{title} is not in the queue. To see what is, run: k3sprio status")
+    if decision.queue_position is None:
+        raise K3sprioError(f"{title} would wait even at the front of the queue. {decision.why}.")
+    answer = f"{title} is first in the queue, and is admitted as soon as it fits."
+    return (uid, *(each for each in promoted if each != uid)), answer, decision
 
 
 def obey(

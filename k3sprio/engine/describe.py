@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from k3sprio import __version__
 from k3sprio.config.settings import allowance_text
 from k3sprio.model.names import some_of
-from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.plans import Account, Action, Decision, Plan, Wait, Waits
 from k3sprio.model.quantities import duration_text, human_bytes, human_duration
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.status import (
@@ -18,17 +18,19 @@ from k3sprio.model.status import (
     PoolStatus,
     RoomStatus,
     Status,
+    WaitsStatus,
     WorkloadStatus,
 )
 from k3sprio.model.workloads import NOTHING, Container, Phase, Resources, Role
-from k3sprio.policy.outlook import outlook
+from k3sprio.policy.outlook import Outlook, outlooks
 from k3sprio.policy.wear import written_today_bytes
 
 STATES = {Action.QUEUE: "queued", Action.THROTTLE: "throttled", Action.PAUSE: "paused"}
+_NO_OUTLOOK, _NO_ACCOUNT = Outlook(), Account()
 
 
 def describe(snapshot: Snapshot, plan: Plan) -> Status:
-    notices = list(snapshot.observed.notices)
+    notices, ahead = list(snapshot.observed.notices), outlooks(snapshot, plan)
     if peers := snapshot.observed.node.peers:
         notices.append(
             f"The cluster has {peers + 1} nodes, so no pod is queued or has its requests lowered, "
@@ -51,16 +53,24 @@ def describe(snapshot: Snapshot, plan: Plan) -> Status:
             }
             for key, each in plan.state.reservations.items()
         ],
-        "drain": _drain(snapshot, plan),
-        "pods": [describe_workload(each, snapshot, plan) for each in plan.decisions.values()],
+        "drain": _drain(snapshot, plan, ahead),
+        "priority_waits": _waits(plan.state.accounts.worst_waits_s),
+        "pods": [_workload(each, snapshot, plan, ahead) for each in plan.decisions.values()],
         "sections": {},
     }
 
 
 def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> WorkloadStatus:
+    return _workload(decision, snapshot, plan, outlooks(snapshot, plan))
+
+
+def _workload(
+    decision: Decision, snapshot: Snapshot, plan: Plan, by_uid: Mapping[str, Outlook]
+) -> WorkloadStatus:
     workload = decision.workload
     usage, batch = snapshot.observed.usage.get(workload.uid), plan.state.batch.get(workload.uid)
-    ahead = outlook(decision, snapshot, plan)
+    ahead = by_uid.get(workload.uid, _NO_OUTLOOK)
+    account = plan.state.accounts.by_uid.get(workload.uid, _NO_ACCOUNT)
     return {
         "uid": workload.uid,
         "kind": workload.kind.value,
@@ -73,12 +83,18 @@ def describe_workload(decision: Decision, snapshot: Snapshot, plan: Plan) -> Wor
         "reason": decision.why.reason.value,
         "message": str(decision.why),
         "claims": decision.claims,
-        "held_back_s": snapshot.now_s - batch.held_s
-        if batch and batch.held_s is not None
-        else None,
+        "held_back_s": batch.held_back_s if batch and batch.held_s is not None else None,
         "queue_position": decision.queue_position,
         "waits_for": ahead.waits_for,
         "next_run_s": ahead.next_run_s,
+        "blockers": list(ahead.blockers),
+        "starts_in_s": ahead.estimate.starts_in_s,
+        "ends_in_s": ahead.estimate.ends_in_s,
+        "estimate_basis": ahead.estimate.basis,
+        "pending_s": account.waits_s.get(Wait.PENDING),
+        "is_pending": account.is_pending,
+        "waits": _waits(account.waits_s) if account.measured_s else None,
+        "waits_measured_s": account.measured_s,
         "priority": workload.priority,
         "requests": _amounts(workload.requests),
         "ledger": _amounts(workload.ledger),
@@ -108,6 +124,11 @@ def _amounts(resources: Resources) -> Amounts:
     return {"cpu_millis": resources.cpu_millis, "memory_bytes": resources.memory_bytes}
 
 
+def _waits(waits_s: Waits) -> WaitsStatus:
+    cpu_s, memory_s, io_s = map(waits_s.get, (Wait.CPU, Wait.MEMORY, Wait.IO))
+    return {"cpu_s": cpu_s, "memory_s": memory_s, "io_s": io_s}
+
+
 def _state(decision: Decision) -> str:
     workload = decision.workload
     if workload.phase is Phase.FINISHED:
@@ -117,7 +138,7 @@ def _state(decision: Decision) -> str:
     return STATES.get(decision.action) or ("running" if workload.working else "waiting")
 
 
-def _drain(snapshot: Snapshot, plan: Plan) -> DrainStatus | None:
+def _drain(snapshot: Snapshot, plan: Plan, ahead: Mapping[str, Outlook]) -> DrainStatus | None:
     if not (plan.drain and (request := snapshot.observed.node.drain)):
         return None
     usage, decisions = snapshot.observed.usage, plan.decisions
@@ -135,6 +156,7 @@ def _drain(snapshot: Snapshot, plan: Plan) -> DrainStatus | None:
                 "state": state,
                 "ran_s": max(0, snapshot.now_at - pod.started_at) if pod.started_at else 0,
                 "cpu_s": usage[pod.uid].cpu_used_s if pod.uid in usage else 0,
+                "ends_in_s": ahead.get(pod.uid, _NO_OUTLOOK).estimate.ends_in_s,
             }
             for pod, state in awaited
         ],

@@ -1,20 +1,23 @@
 """Who ended a container or a pod. Kubernetes keeps little of that, and only for a moment."""
 
+from k3sprio.model.cron import next_run_at
 from k3sprio.model.plans import Decision, FailingProbe
 from k3sprio.model.snapshots import Snapshot, Usage
 from k3sprio.model.workloads import (
     HUNG,
+    NODE_SHUTDOWN,
     OOM_KILLED,
     PROBE_KILLS,
     Container,
     Ending,
     Kind,
-    Phase,
     Workload,
 )
 
 _SIGKILL_CODE, _SIGTERM_CODE = 137, 143
 _FIRST_POD_DELAY_S = 5  # a Job's deadline runs from before its first pod is made
+_CLOCK_SKEW_S = 2  # between the control plane and the node
+_BY_SHUTDOWN = ("TerminationByKubelet", "Terminated", "Failed")
 
 
 class Kills:
@@ -22,17 +25,19 @@ class Kills:
 
     def __init__(self) -> None:
         self.cronjob, self.job_deadline_s = "", 0  # its Job is often gone before it is
+        self.deleted_at: float | None = None
         self._causes: dict[str, str] = {}  # by container
         self._failing: dict[str, FailingProbe] = {}
         self._stopped_ids: set[str] = set()
         self._oom_kills: int | None = None
         self._oom_killed = False  # something in the pod was, and no container is known to be
 
-    def notice(self, decision: Decision, usage: Usage) -> list[FailingProbe]:
+    def notice(self, decision: Decision, usage: Usage, now_at: float) -> list[FailingProbe]:
         """Returns the probes over which we have just begun to stop a container."""
         workload = decision.workload
         self.cronjob = workload.replaced_by_cronjob or self.cronjob
         self.job_deadline_s = workload.job_deadline_s or self.job_deadline_s
+        self.deleted_at = self.deleted_at or (now_at if workload.deleting else None)
         self._oom_killed |= self._oom_kills is not None and usage.oom_kills > self._oom_kills
         self._oom_kills = max(usage.oom_kills, self._oom_kills or 0)
 
@@ -72,6 +77,8 @@ class Kills:
 
 def ending_of(workload: Workload, kills: Kills, snapshot: Snapshot) -> Ending:
     ending = workload.ending or Ending("Deleted" if workload.kind is Kind.POD else "Succeeded")
+    if snapshot.observed.node.is_shutting_down and ending.outcome in _BY_SHUTDOWN:
+        return Ending(NODE_SHUTDOWN, killed=True)
     if ending.killed:
         return ending
     if cause := next(filter(None, map(kills.take, workload.containers)), ""):
@@ -81,15 +88,23 @@ def ending_of(workload: Workload, kills: Kills, snapshot: Snapshot) -> Ending:
     age_s = snapshot.now_at - workload.created_at
     if kills.job_deadline_s and age_s >= kills.job_deadline_s - _FIRST_POD_DELAY_S:
         return Ending("DeadlineExceeded", killed=True)
-    if kills.cronjob and any(
-        _succeeds(each, workload, kills) for each in snapshot.observed.workloads
-    ):
+    if kills.cronjob and _was_replaced(workload, kills, snapshot):
         return Ending("ReplacedByCronJob", killed=True)
     return Ending("Deleted") if ending.outcome == "Failed" else ending  # by the signal
 
 
-def _succeeds(other: Workload, workload: Workload, kills: Kills) -> bool:
-    """Whether it is a later run of the same CronJob."""
-    same = (other.namespace, other.replaced_by_cronjob) == (workload.namespace, kills.cronjob)
-    later = other.created_at > workload.created_at and other.owners != workload.owners
-    return same and later and other.phase is not Phase.FINISHED
+def _was_replaced(pod: Workload, kills: Kills, snapshot: Snapshot) -> bool:
+    """The next run was due, or is here. Its pod may come only after this one has gone."""
+    observed, its = snapshot.observed, (pod.namespace, kills.cronjob)
+    deleted_at = (kills.deleted_at or snapshot.now_at) + _CLOCK_SKEW_S
+    dues_at = (
+        next_run_at(each.schedule, each.time_zone, pod.created_at)
+        for each in observed.cronjobs
+        if (each.pod.namespace, each.pod.name) == its and each.will_run
+    )
+    return any(at and at <= deleted_at for at in dues_at) or any(
+        (each.namespace, each.replaced_by_cronjob) == its
+        and each.created_at > pod.created_at
+        and each.owners != pod.owners
+        for each in observed.workloads
+    )

@@ -7,21 +7,33 @@ from concurrent.futures import TimeoutError as FutureTimeout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from k3sprio import __version__
 from k3sprio.config.settings import Config
 from k3sprio.engine import reserving
-from k3sprio.engine.commands import Command, find_workload, obey
+from k3sprio.engine.commands import Command, find_workload, obey, promote
 from k3sprio.engine.describe import describe, describe_workload
+from k3sprio.engine.saved import Pacer, Saved
+from k3sprio.engine.stalls import Stalls
 from k3sprio.engine.transitions import Transitions
 from k3sprio.model.errors import K3sprioError
-from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import NEVER_S, Decision, Plan, Reservation, Reservations, State, SwapWatch
+from k3sprio.model.events import Event, Stall, Subject, Verb
+from k3sprio.model.plans import (
+    NEVER_S,
+    Accounts,
+    Decision,
+    Plan,
+    Reservation,
+    Reservations,
+    State,
+    SwapWatch,
+)
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import EVERYTHING, Observation, Override, Snapshot
 from k3sprio.model.status import Status, WorkloadStatus
-from k3sprio.model.workloads import Json
+from k3sprio.model.workloads import Json, Kind
+from k3sprio.policy.need import MOST_OWNERS
 from k3sprio.policy.planner import plan
 from k3sprio.runtime import checkpoint
 from k3sprio.runtime.precedence import give_way
@@ -89,6 +101,17 @@ class Recorder(Protocol):
         """Called from any thread. Returns at once, and never raises."""
 
 
+@runtime_checkable
+class Store(Protocol):
+    """A recorder that also keeps what must outlast a reboot. No call waits, or raises."""
+
+    saved: str  # by the service when it last ran
+
+    def record(self, entries: Sequence[Event | Stall]) -> None: ...
+
+    def save(self, text: str) -> None: ...
+
+
 class Engine:
     """`run` owns the state. The other methods are for any thread, and for signal handlers."""
 
@@ -107,18 +130,22 @@ class Engine:
         self._checkpoint = saved = (
             read_checkpoint(checkpoint_file) if checkpoint_file else Checkpoint()
         )
-        self._overrides = dict(saved.holds)
+        self._store = next((each for each in recorders if isinstance(each, Store)), None)
+        before = Saved.parse(self._store.saved if self._store else "")
+        self._overrides, self._promoted = dict(saved.holds), before.promoted
         self._state = State(
             swap=SwapWatch(
                 day_started_s=saved.day_started_s, written_before_bytes=saved.written_before_bytes
             ),
             reservations=saved.reservations,
-            peaks_bytes=saved.peaks_bytes,
+            boot_peaks_bytes=dict(saved.peaks_bytes),
+            earlier_peaks_bytes=dict(before.peaks_bytes),
+            accounts=Accounts(runs=before.runs),
             ran_s=saved.ran_s,
             mains_s=saved.mains_s,
         )
         self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
-        self._transitions = Transitions()
+        self._transitions, self._stalls, self._pacer = Transitions(before), Stalls(), Pacer()
         self._sections: dict[str, Callable[[], dict[str, Any]]] = {}
         self._node_problem = ""
         self._latest: tuple[Snapshot, Plan] | None = None
@@ -146,7 +173,9 @@ class Engine:
         finally:
             self._backend.release()
             if self._latest:
-                self.record(list(self._transitions.swap_written(self._latest[0], after_s=0)))
+                snapshot = self._latest[0]
+                self.record(list(self._transitions.swap_written(snapshot, at_once=True)))
+                self._keep(snapshot, list(self._stalls.take(snapshot)), stopped_at=time.time())
             self._announce(Verb.SERVICE_STOP, "k3sprio stopped, and lifted every pause and CPU cap")
 
     def _carry_out_and_reconcile(self, submitted: Sequence[_Submission]) -> float:
@@ -170,14 +199,18 @@ class Engine:
             for uid, override in self._overrides.items()
             if override.until_s is None or now_s < override.until_s
         }
-        snapshot = Snapshot(now_s, time.time(), observation, self._overrides, self._node_problem)
+        snapshot = Snapshot(
+            now_s, time.time(), observation, self._overrides, self._node_problem, self._promoted
+        )
         wanted = plan(snapshot, self._state, config)
         self._heartbeat()
         self._backend.enforce(wanted, config)
 
         self._drop_overrides_of_deleted_pods(wanted)
         self._state, self._latest, self._reconciled_s = wanted.state, (snapshot, wanted), now_s
-        self.record(self._transitions.news(snapshot, wanted))
+        self.record(news := self._transitions.news(snapshot, wanted))
+        causes = self._transitions.causes()
+        self._keep(snapshot, self._stalls.follow(snapshot, wanted, causes, has_news=bool(news)))
         self._save_checkpoint()
         self._heartbeat()
         return wanted.requeue_after_s
@@ -212,6 +245,10 @@ class Engine:
             reserved, answer = reserving.reserve(command, self._state.reservations, latest, now_s)
             self._state = replace(self._state, reservations=reserved)
             return answer, None
+        decision: Decision | None
+        if command.verb == "promote":
+            self._promoted, answer, decision = promote(command, self._promoted, latest)
+            return answer, decision
         self._overrides, answer, decision = obey(command, self._overrides, latest, now_s)
         return answer, decision
 
@@ -223,6 +260,29 @@ class Engine:
             for uid, override in self._overrides.items()
             if uid == EVERYTHING or uid in wanted.decisions or uid not in before
         }
+        if self._promoted and any(
+            each.workload.kind is Kind.POD for each in wanted.decisions.values()
+        ):
+            gated = {uid for uid, each in wanted.decisions.items() if each.workload.gated}
+            self._promoted = tuple(uid for uid in self._promoted if uid in gated)
+
+    def _keep(
+        self, snapshot: Snapshot, stalls: Sequence[Stall], stopped_at: float | None = None
+    ) -> None:
+        if not self._store:
+            return
+        self._store.record(stalls)
+        peaks = {**self._state.earlier_peaks_bytes, **self._state.boot_peaks_bytes}
+        now = Saved(
+            snapshot.observed.node.boot_id,
+            stopped_at,
+            self._transitions.running(),
+            self._state.accounts.runs,
+            dict([*peaks.items()][-MOST_OWNERS:]),
+            self._promoted,
+        )
+        if not self._transitions.unaccounted and self._pacer.is_due(now, snapshot.now_s):
+            self._store.save(now.text())
 
     def _save_checkpoint(self) -> None:
         state = self._state
@@ -231,7 +291,7 @@ class Engine:
             self._overrides,
             *swap,
             state.reservations,
-            state.peaks_bytes,
+            state.boot_peaks_bytes,
             state.ran_s,
             state.mains_s,
         )

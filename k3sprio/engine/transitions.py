@@ -2,22 +2,37 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from k3sprio.engine import reserving
 from k3sprio.engine.kills import Kills, ending_of
+from k3sprio.engine.saved import Running, Saved, loss_of
 from k3sprio.model.events import Event, Subject, Verb
-from k3sprio.model.plans import Action, Decision, Explanation, FailingProbe, Plan, Reservations
+from k3sprio.model.plans import (
+    Account,
+    Action,
+    Decision,
+    Explanation,
+    FailingProbe,
+    Plan,
+    Reservations,
+    Wait,
+)
 from k3sprio.model.quantities import MIB, human_bytes, human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
-from k3sprio.model.workloads import Phase, Role, Workload
+from k3sprio.model.workloads import Kind, Phase, Role, Workload
+from k3sprio.policy.causes import Cause, find_causes
+from k3sprio.policy.outlook import waits_for
+from k3sprio.policy.pods import takes_requests
+from k3sprio.policy.preemption import stock_victims
 
 _VERBS = {Action.QUEUE: Verb.QUEUE, Action.THROTTLE: Verb.THROTTLE, Action.PAUSE: Verb.PAUSE}
-_CROWDED_OUT = (Reason.MEMORY_POOL, Reason.MEMORY_USAGE, Reason.NO_ROOM)
+_NAMED_ALREADY = (Reason.PRIORITY_STARTING, Reason.PRIORITY_RUNNING)
+_NO_CAUSE, _NO_USAGE, _NO_ACCOUNT = Cause(), Usage(), Account()
 _SWAP_NEWS_BYTES = 16 * MIB
 _SWAP_WRITTEN_EVERY_S = 600
+_MUCH_WRITTEN_BYTES, _MUCH_WRITTEN_EVERY_S = 64 * MIB, 60
 _WARNING_PATIENCE_S = 10  # a pod that is being adopted holds its requests for a moment
 
 
@@ -28,10 +43,13 @@ class _Told:
     decision: Decision
     action: Action = Action.NONE
     reason: Reason | None = None
+    causes: tuple[str, ...] = ()
     held_s: float = 0.0
+    held_back_s: float = 0.0
+    account: Account = _NO_ACCOUNT
+    container_ids: tuple[str, ...] = ()  # of those that ran when any last did
     gated: bool = False
     claims: bool = False
-    starting_s: float | None = None
     started: bool = False
     ended: bool = False
     restarts: Mapping[str, int] = field(default_factory=dict)  # by container
@@ -42,48 +60,121 @@ class _Told:
 
 
 class Transitions:
-    def __init__(self) -> None:
+    def __init__(self, before: Saved | None = None) -> None:
+        """`before` is what the service saved when it last ran."""
+        self._before = before or Saved()
+        self.unaccounted = set(self._before.running)  # until the pods are listed
+        self._lost_ids: set[str] = set()  # of the containers that a reboot has ended
         self._told: dict[str, _Told] = {}
+        self._placed: set[str] | None = None
+        self._verdicts: object = None
+        self._causes: Mapping[str, Cause] = {}
         self._written: tuple[float, int] | None = None  # when, and the node's count then
         self._reserved: Reservations = {}
 
     def news(self, snapshot: Snapshot, plan: Plan) -> list[Event]:
-        # A workload that leaves a claim is still the cause of the resume that follows.
-        claims = [each for each in plan.decisions.values() if each.claims]
-        claims = claims or [told.decision for told in self._told.values() if told.claims]
-        causes = {each.workload.uid: each.workload.title for each in claims}
-        openings: list[Event] = []
-        entries: list[Event] = []
-        for uid, decision in plan.decisions.items():
-            if (
-                decision.settings.role is Role.NORMAL
-                and uid not in self._told
-                and not (decision.warnings or decision.failing_probes)
-            ):
-                continue
+        openings = list(self._lost_by_reboot(snapshot))
+        followed = {
+            uid: decision for uid, decision in plan.decisions.items() if self._follows(decision)
+        }
+        verdicts = [(uid, each.action, each.why.reason) for uid, each in followed.items()]
+        if verdicts != self._verdicts:  # figures waver, and the blame must not follow them
+            self._verdicts, self._causes = verdicts, find_causes(snapshot, plan)
+        entries = list(self._avoided(snapshot, plan))
+        for uid, decision in followed.items():
             told = self._told[uid] = self._told.get(uid) or _first_sight(decision)
             told.decision = decision
-            story = _Story(told, snapshot, causes)
+            story = _Story(told, snapshot, plan, self._causes.get(uid, _NO_CAUSE))
             openings += story.claim(decision.claims)
             entries += story.progress()
         for uid in [uid for uid in self._told if uid not in plan.decisions]:
-            story = _Story(self._told.pop(uid), snapshot, causes)
+            story = _Story(self._told.pop(uid), snapshot, plan, _NO_CAUSE)
             openings += story.claim(False)
             entries += story.ending()
         openings += reserving.news(self._reserved, plan, snapshot.now_at)
         self._reserved = plan.state.reservations
-        return [*openings, *entries, *self.swap_written(snapshot)]
+        has_swapped = any(each.verb is Verb.SWAP_OUT for each in entries)
+        return [*openings, *entries, *self.swap_written(snapshot, at_once=has_swapped)]
 
-    def swap_written(
-        self, snapshot: Snapshot, after_s: float = _SWAP_WRITTEN_EVERY_S
-    ) -> Iterator[Event]:
+    def causes(self) -> dict[str, tuple[str, ...]]:
+        """For each batch workload that is held back, the priority work that is to blame."""
+        return {uid: told.causes for uid, told in self._told.items() if told.causes}
+
+    def running(self) -> dict[str, Running]:
+        return {
+            uid: Running(pod.kind, pod.namespace, pod.name, told.container_ids, _at_stake_s(told))
+            for uid, told in self._told.items()
+            if told.started and not told.ended and told.decision.settings.role is Role.BATCH
+            for pod in [told.decision.workload]
+        }
+
+    def swap_written(self, snapshot: Snapshot, *, at_once: bool) -> Iterator[Event]:
         written_bytes = snapshot.observed.node.swap.written_bytes
         since_s, before_bytes = self._written = self._written or (snapshot.now_s, written_bytes)
         new_bytes = written_bytes - before_bytes
-        if new_bytes >= MIB and snapshot.now_s - since_s >= after_s:
+        every_s = (
+            _SWAP_WRITTEN_EVERY_S if new_bytes < _MUCH_WRITTEN_BYTES else _MUCH_WRITTEN_EVERY_S
+        )
+        if new_bytes >= MIB and (at_once or snapshot.now_s - since_s >= every_s):
             self._written = snapshot.now_s, written_bytes
             message = f"The node wrote {human_bytes(new_bytes)} to swap"
             yield Event(snapshot.now_at, Verb.SWAP_WRITTEN, "swap", message, size_bytes=new_bytes)
+
+    def _follows(self, decision: Decision) -> bool:
+        workload = decision.workload
+        if workload.uid in self._told:
+            return True
+        if self._lost_ids and any(each.id in self._lost_ids for each in workload.containers):
+            return False  # all that the kubelet has yet to say of it is told already
+        is_normal = decision.settings.role is Role.NORMAL
+        return not is_normal or bool(decision.warnings or decision.failing_probes)
+
+    def _lost_by_reboot(self, snapshot: Snapshot) -> Iterator[Event]:
+        for uid in sorted(self.unaccounted):
+            was = self._before.running[uid]
+            if was.kind is Kind.POD and not _lists_pods(snapshot):
+                continue
+            self.unaccounted.remove(uid)
+            has_rebooted = self._before.boot_id != snapshot.observed.node.boot_id
+            if has_rebooted and (loss := loss_of(uid, self._before, snapshot)):
+                self._lost_ids.update(was.container_ids)
+                yield loss
+
+    def _avoided(self, snapshot: Snapshot, plan: Plan) -> Iterator[Event]:
+        """What stock Kubernetes would have done for each pod that has just been scheduled."""
+        if self._placed is None and not _lists_pods(snapshot):
+            return
+        pods = {
+            uid: each
+            for uid, each in plan.decisions.items()
+            if each.workload.node_name and takes_requests(each.workload)
+        }
+        before, self._placed = self._placed, set(pods)
+        if before is None or before >= self._placed or snapshot.observed.node.peers:
+            return
+        new = {u for u in self._placed - before if pods[u].settings.role is not Role.BATCH}
+        there = [d for uid, d in pods.items() if uid not in new and not d.workload.ending]
+        for each in sorted(map(pods.__getitem__, new), key=lambda d: d.workload.created_at):
+            pod, victims = each.workload, stock_victims(each, there, plan.pool.allocatable)
+            there.append(each)
+            if victims is None and each.settings.role is Role.PRIORITY:
+                why, subject = Reason.STOCK_PENDING, Subject.of(pod, Role.PRIORITY)
+                yield Event(snapshot.now_at, Verb.AVOIDED, why.value, why.meaning, subject)
+            for victim in victims or ():
+                told = self._told.get(victim.workload.uid)
+                if told and told.started and victim.settings.role is Role.BATCH:
+                    story = _Story(told, snapshot, plan, _NO_CAUSE)
+                    yield story.spared(pod)
+
+
+def _lists_pods(snapshot: Snapshot) -> bool:
+    """They come all together, some time after the start."""
+    return any(each.kind is Kind.POD for each in snapshot.observed.workloads)
+
+
+def _at_stake_s(told: _Told) -> float | None:
+    """The CPU time that a kill would lose. Work that never ends has no progress to lose."""
+    return None if told.decision.workload.endless else round(told.account.cpu_s, 1)
 
 
 def _first_sight(decision: Decision) -> _Told:
@@ -99,26 +190,34 @@ def _restarts_of(workload: Workload) -> dict[str, int]:
 class _Story:
     """One workload's news."""
 
-    def __init__(self, told: _Told, snapshot: Snapshot, causes: Mapping[str, str]) -> None:
+    def __init__(self, told: _Told, snapshot: Snapshot, plan: Plan, cause: Cause) -> None:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
-        self._snapshot, self._now_s = snapshot, snapshot.now_s
-        self._cause_uids, self._cause_titles = tuple(causes), tuple(causes.values())
-        self._usage = snapshot.observed.usage.get(self._workload.uid, Usage())
+        self._snapshot, self._now_s, self._cause = snapshot, snapshot.now_s, cause
+        self._usage = snapshot.observed.usage.get(self._workload.uid, _NO_USAGE)
+        self._account = plan.state.accounts.by_uid.get(self._workload.uid, told.account)
+        self._state = plan.state.batch.get(self._workload.uid)
+
+    def _entry(self, verb: Verb, reason: str, message: str, **figures: Any) -> Event:
         subject = Subject.of(self._workload, self._decision.settings.role)
-        self._entry = partial(Event, snapshot.now_at, subject=subject)
+        return Event(self._snapshot.now_at, verb, reason, message, subject, **figures)
 
     def _because(self, verb: Verb, why: Explanation, **figures: Any) -> Event:
         return self._entry(verb, why.reason.value, str(why), **figures)
+
+    def spared(self, preemptor: Workload) -> Event:
+        self._told.account = self._account
+        why, cpu_s = Reason.STOCK_PREEMPTS, _at_stake_s(self._told)
+        message = f"{why.meaning} for {preemptor.title}"
+        message += f", after {human_duration(cpu_s)} of CPU time" if cpu_s else ""
+        return self._entry(Verb.AVOIDED, why.value, message, causes=(preemptor.uid,), cpu_s=cpu_s)
 
     def claim(self, claims: bool) -> Iterator[Event]:
         told, why = self._told, self._decision.why
         if claims and not told.claims:
             yield self._because(Verb.PRIORITY_START, why)
-        if claims and why.reason is Reason.STARTING and not told.started:
-            told.starting_s = self._now_s if told.starting_s is None else told.starting_s
-        elif claims and not told.started:
+        if claims and why.reason is not Reason.STARTING and not told.started:
             told.started = True
-            took_s = None if told.starting_s is None else self._now_s - told.starting_s
+            took_s = self._account.waits_s.get(Wait.PENDING)
             yield self._because(Verb.PRIORITY_RUNNING, why, duration_s=took_s)
         if told.claims and not claims:
             yield self._because(
@@ -130,13 +229,18 @@ class _Story:
         if self._told.ended:
             return
         yield from self._warnings()
-        yield from self._hangs(self._told.kills.notice(self._decision, self._usage))
+        yield from self._hangs(
+            self._told.kills.notice(self._decision, self._usage, self._snapshot.now_at)
+        )
         if self._decision.settings.role is not Role.BATCH and self._told.action is Action.NONE:
             return
         if self._workload.phase is Phase.FINISHED:
             yield from self.ending()
             return
         yield from self._restarts()
+        self._told.account = self._account
+        ids = tuple(each.id for each in self._workload.containers if each.running)
+        self._told.container_ids = ids or self._told.container_ids
         yield from self._swapped()
         yield from self._action()
         if self._decision.evict:
@@ -149,7 +253,8 @@ class _Story:
         told.ended = True
         ending = ending_of(workload, told.kills, self._snapshot)
         if ending.killed:
-            yield self._entry(Verb.KILLED, ending.outcome, f"It was killed: {ending.outcome}")
+            message = f"It was killed: {ending.outcome}"
+            yield self._entry(Verb.KILLED, ending.outcome, message, cpu_s=_at_stake_s(told))
         else:
             yield self._entry(Verb.FINISH, ending.outcome, f"It ended: {ending.outcome}")
 
@@ -163,22 +268,26 @@ class _Story:
         if self._workload.working and not told.started:
             told.started = True
             yield self._entry(Verb.START, Reason.ROOM.value, "It is running")
-        # A queued pod that is deleted ends at once, and a wide Job has hundreds of them.
-        is_news = why.reason is not Reason.TERMINATING
-        is_news &= (action, why.reason) != (told.action, told.reason)
-        change = partial(self._entry, causes=self._cause_uids, cpu_s=self._usage.cpu_used_s)
+        causes = tuple(each.workload.uid for each in self._cause.blamed)
+        is_same = (action, why.reason) == (told.action, told.reason)
+        causes = causes or (told.causes if is_same and action is Action.PAUSE else ())
+        is_same &= action is Action.THROTTLE or causes == told.causes
+        told.held_back_s = self._state.held_back_s if self._state else told.held_back_s
+        cpu_s = self._usage.cpu_used_s
         if action is Action.NONE and told.action in (Action.THROTTLE, Action.PAUSE):
-            message = f"{why}. It was held back for {human_duration(held_s)}"
-            yield change(Verb.RESUME, why.reason.value, message, duration_s=held_s)
-        elif action is not Action.NONE and is_news:
+            message = f"{why}. It was held back for {human_duration(told.held_back_s)}"
+            figures = {"causes": told.causes, "duration_s": told.held_back_s, "cpu_s": cpu_s}
+            yield self._entry(Verb.RESUME, why.reason.value, message, **figures)
+        # A queued pod that is deleted ends at once, and a wide Job has hundreds of them.
+        elif action is not Action.NONE and not is_same and why.reason is not Reason.TERMINATING:
             told.gated |= action is Action.QUEUE
-            message = str(why)
-            if why.reason in _CROWDED_OUT and self._cause_titles:
-                message += f" ({self._cause_titles[0]} has priority)"
-            yield change(_VERBS[action], why.reason.value, message)
+            message, has_names = str(why), why.reason in _NAMED_ALREADY
+            if self._cause.blockers and action is not Action.THROTTLE and not has_names:
+                message += f". It waits for {waits_for(self._decision, self._cause)}"
+            yield self._entry(_VERBS[action], why.reason.value, message, causes=causes, cpu_s=cpu_s)
         if told.action is Action.NONE:
             told.held_s = self._now_s
-        told.action, told.reason = action, why.reason
+        told.action, told.reason, told.causes = action, why.reason, causes
 
     def _swapped(self) -> Iterator[Event]:
         """One entry for each push, once it is over."""
@@ -191,7 +300,7 @@ class _Story:
         told.swap_bytes = min(told.swap_bytes, swap_bytes)
         if told.pushed and (moved_bytes := swap_bytes - told.swap_bytes) >= _SWAP_NEWS_BYTES:
             why = Explanation(told.pushed.reason, human_bytes(moved_bytes))
-            yield self._because(Verb.SWAP_OUT, why, causes=self._cause_uids, size_bytes=moved_bytes)
+            yield self._because(Verb.SWAP_OUT, why, causes=told.causes, size_bytes=moved_bytes)
             told.swap_bytes, told.pushed = swap_bytes, None
 
     def _hangs(self, hung: Iterable[FailingProbe]) -> Iterator[Event]:
@@ -205,7 +314,9 @@ class _Story:
         for container in self._workload.containers:
             if container.restarts > told.restarts.get(container.name, 0):
                 how = told.kills.take(container) or container.last_exit or "Unknown"
-                yield self._entry(Verb.RESTART, how, f"Container {container.name} restarted: {how}")
+                message = f"Container {container.name} restarted: {how}"
+                yield self._entry(Verb.RESTART, how, message, cpu_s=_at_stake_s(told))
+                told.account = _NO_ACCOUNT  # the pod's work is lost only once
         told.restarts = _restarts_of(self._workload)
 
     def _warnings(self) -> Iterator[Event]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from k3sprio.model.events import Event, Verb
+from k3sprio.model.events import Event, Stall, Verb
 from k3sprio.model.quantities import human_duration
 from k3sprio.model.reasons import Reason
 
@@ -15,7 +15,7 @@ class Clock:
         self._offset_s = time.time() - time.monotonic()
         self.now_at = time.time()  # as of the last call; any jump up to then has its entry
 
-    def with_jump(self, entries: Sequence[Event]) -> Sequence[Event]:
+    def with_jump(self, entries: Sequence[Event | Stall]) -> Sequence[Event | Stall]:
         """These, and an entry for a jump since the last call, after those stamped before it."""
         now_at = self.now_at = time.time()
         jump_s = now_at - time.monotonic() - self._offset_s

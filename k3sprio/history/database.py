@@ -63,6 +63,7 @@ def open_for_reading(path: Path) -> Database:
     if schema.is_newer(db):
         db.close()
         raise NewerFormatError(path)
+    schema.view_as_latest(db)
     return db
 
 

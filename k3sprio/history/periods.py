@@ -18,11 +18,15 @@ _STATES_OF: dict[Role, list[SpanState]] = {
 }
 # Spans of one workload never overlap, so only the last that starts before a column ends can
 # reach into it: one lookup in the index, however many spans the column covers.
-_TOUCHES_COLUMN = """
-    WHEN (SELECT coalesce(ended_at, :now) FROM spans
-          WHERE uid IS :uid AND state = '{state}' AND started_at < :since + (n + 1) * :width
-          ORDER BY started_at DESC LIMIT 1) > :since + n * :width THEN '{state}'
+_LAST_SPAN = """
+    (SELECT {value} FROM spans
+     WHERE uid IS :uid AND state = '{state}' AND started_at < :since + (n + 1) * :width
+     ORDER BY started_at DESC LIMIT 1)
 """
+_NOTABLE_END = "coalesce(ended_at, :now) * (share >= 0.1)"
+_BLAMED = "!"
+# The part of a span that counts, between the times :a and :b.
+SECONDS = "share * max(0, min(coalesce(spans.ended_at, :b), :b) - max(spans.started_at, :a))"
 
 
 def episode_ids(db: Database, wanted: Filter, last: int) -> Sequence[int]:
@@ -56,9 +60,8 @@ def held_back(
     db: Database, spans: str, values: dict[str, Any], since_at: float, until_at: float
 ) -> list[HeldBack]:
     """For each workload, how much of a period the spans that a condition selects cover."""
-    seconds = "max(0, min(coalesce(spans.ended_at, :b), :b) - max(spans.started_at, :a))"
     totals = ", ".join(
-        f"round(total(CASE state WHEN '{state}' THEN {seconds} END), 3) AS {state}_s"
+        f"round(total(CASE state WHEN '{state}' THEN {SECONDS} END), 3) AS {state}_s"
         for state in (SpanState.PAUSED, SpanState.THROTTLED, SpanState.QUEUED)
     )
     rows = db.query(
@@ -76,17 +79,20 @@ def timeline(
     width_s = (until_at - since_at) / columns
     period = {"since": since_at, "until": until_at, "width": width_s, "now": now_at}
     period["limit"] = max_lanes + 1
+    blamed: set[int] = set()  # the columns in which a lane is held back for priority work
 
     def cells(uid: str | None, role: Role, from_at: float, to_at: float) -> list[SpanState | None]:
         first = max(0, math.floor((from_at - since_at) / width_s))
         last = min(columns - 1, math.floor((to_at - since_at) / width_s))
-        cases = "".join(_TOUCHES_COLUMN.format(state=state) for state in _STATES_OF[role])
+        cases = "".join(map(_touches_column, _STATES_OF[role]))
         found = db.execute(
             "WITH RECURSIVE steps (n) AS (SELECT :first UNION ALL SELECT n + 1 FROM steps "
             f"WHERE n < :last) SELECT n, CASE {cases} END FROM steps",
             period | {"uid": uid, "first": first, "last": last},
         )
-        states = {column: SpanState(state) for column, state in found if state}
+        marked = {column: state for column, state in found if state}
+        blamed.update(column for column, state in marked.items() if state.endswith(_BLAMED))
+        states = {column: SpanState(state.rstrip(_BLAMED)) for column, state in marked.items()}
         return [states.get(column) for column in range(columns)]
 
     active = {
@@ -105,8 +111,16 @@ def timeline(
         )
         for row in shown
     ]
-    priority = [cell is not None for cell in cells(None, Role.PRIORITY, since_at, until_at)]
+    claimed = cells(None, Role.PRIORITY, since_at, until_at)
+    priority = [cell is not None and column in blamed for column, cell in enumerate(claimed)]
     return Timeline(priority, lanes, truncated=len(shown) < sum(map(len, active.values())))
+
+
+def _touches_column(state: SpanState) -> str:
+    end = _LAST_SPAN.format(value=_NOTABLE_END, state=state)
+    mark = _LAST_SPAN.format(value=f"substr('{_BLAMED}', 1, for_priority)", state=state)
+    may_be_blamed = state not in (SpanState.PRIORITY, SpanState.RUNNING)
+    return f" WHEN {end} > :since + n * :width THEN '{state}'" + f" || {mark}" * may_be_blamed
 
 
 def _overlapping(table: str, columns: str, condition: str) -> str:

@@ -6,15 +6,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from sqlite_utils import Database
 
 from k3sprio.config.settings import HistoryConfig
-from k3sprio.history import database, retention, writing
+from k3sprio.history import database, retention, schema, writing
 from k3sprio.history.clock import Clock
 from k3sprio.history.entries import last_id
-from k3sprio.model.events import Event, Verb
+from k3sprio.model.errors import K3sprioError
+from k3sprio.model.events import Event, Stall, Verb
 from k3sprio.model.reasons import Reason
 from k3sprio.runtime.worker import Worker, stop_all
 
@@ -30,6 +32,7 @@ class HistoryRecorder:
     """While the file cannot be written, the newest entries wait in memory."""
 
     def __init__(self, path: Path, config: HistoryConfig) -> None:
+        self.saved = _read_saved(path)
         self._path = path
         self._config = config
         self._db: Database | None = None
@@ -38,7 +41,8 @@ class HistoryRecorder:
         self._trouble = ""
         self._set_aside = ""
         self._changed = threading.Condition()  # guards all that follows
-        self._waiting: deque[Event] = deque()
+        self._waiting: deque[Event | Stall] = deque()
+        self._unsaved = ""
         self._clock = Clock()
         self._lost = 0
         self._prune_due_s = 0.0
@@ -46,13 +50,19 @@ class HistoryRecorder:
         self._worker = Worker("history", self._run, essential=True)
         self._worker.start()
 
-    def record(self, entries: Sequence[Event]) -> None:
+    def record(self, entries: Sequence[Event | Stall]) -> None:
         if not entries:
             return
         with self._changed:
             self._waiting.extend(self._clock.with_jump(entries))
             self._drop_surplus(MAX_WAITING_ENTRIES if self._trouble else MAX_BURST_ENTRIES)
             self._busy = True
+        self._worker.wake()
+
+    def save(self, text: str) -> None:
+        """It is `saved` at the next start, even after a power cut."""
+        with self._changed:
+            self._unsaved, self._busy = text, True
         self._worker.wake()
 
     def reload(self, config: HistoryConfig) -> None:
@@ -84,7 +94,8 @@ class HistoryRecorder:
                 worker.sleep(RETRY_S)
                 continue
             with self._changed:
-                self._busy = bool(self._waiting) or self._prune_due_s <= time.monotonic()
+                is_due = self._prune_due_s <= time.monotonic()
+                self._busy = bool(self._waiting or self._unsaved or is_due)
                 self._changed.notify_all()
             while not (self._busy or worker.stopped) and self._prune_due_s > time.monotonic():
                 worker.wait(self._prune_due_s - time.monotonic())
@@ -142,23 +153,27 @@ class HistoryRecorder:
 
     def _write(self, db: Database) -> None:
         with self._changed:
-            entries, lost = list(self._waiting), self._lost
+            entries, lost, text = list(self._waiting), self._lost, self._unsaved
             self._waiting.clear()
-            self._lost = 0
-        if not entries:
+            self._lost, self._unsaved = 0, ""
+        if not (entries or text):
             return
         message = f"{lost} entries before this one could not be written, and are lost"
-        gap = [Event(entries[0].at, Verb.WARN, Reason.SERVICE, message)] if lost else []
+        at = entries[0].at if entries else time.time()
+        gap = [Event(at, Verb.WARN, Reason.SERVICE, message)] if lost else []
         try:
-            writing.append(db, gap + entries, after_gap=bool(lost))
+            db.execute(f"PRAGMA synchronous = {'FULL' if text else 'NORMAL'}")
+            writing.append(db, [*gap, *entries], after_gap=bool(lost), saved=text)
         except (sqlite3.IntegrityError, OverflowError):
             log.exception("Dropped %d entries, as one holds a number out of range", len(entries))
             with self._changed:
                 self._lost += lost + len(entries)
+                self._unsaved = self._unsaved or text
         except sqlite3.Error:
             with self._changed:
                 self._waiting.extendleft(reversed(entries))
                 self._lost += lost
+                self._unsaved = self._unsaved or text
                 self._drop_surplus(MAX_WAITING_ENTRIES)
             raise
 
@@ -177,3 +192,12 @@ class HistoryRecorder:
         db, self._db = self._db, None
         if db:
             db.close()
+
+
+def _read_saved(path: Path) -> str:
+    """Whatever is wrong with the file, the writer finds it too, and tells of it."""
+    try:
+        with closing(database.open_for_reading(path)) as db:
+            return str(schema.state_of(db, writing.SAVED) or "")
+    except (sqlite3.Error, OSError, K3sprioError):
+        return ""

@@ -42,7 +42,7 @@ class HeldBack(TypedDict):
     namespace: str
     name: str
     paused_s: float
-    throttled_s: float
+    throttled_s: float  # only the time that it really lost
     queued_s: float
 
 
@@ -83,6 +83,6 @@ class Lane:
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    priority: list[bool]  # for each column, whether any episode touches it
+    priority: list[bool]  # for each column, whether batch work made way for priority work
     lanes: list[Lane]  # priority first, then batch; the most recently active first
     truncated: bool  # whether more workloads were active than have a lane

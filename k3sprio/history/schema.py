@@ -1,8 +1,11 @@
 """The stored format. docs/history.md describes it for people who query it themselves."""
 
+from typing import Any
+
 from sqlite_utils import Database
 
 LONGEST_TEXT = 2000
+_LAST_OF_VERSION_1 = "SELECT 'version-1-until', at FROM entries ORDER BY id DESC LIMIT 1"
 
 # Append only: step N takes a file from version N to N + 1, and a released step never changes.
 MIGRATIONS = [
@@ -87,13 +90,24 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE INDEX holds_by_span ON holds (span_id);
     """,
+    f"""
+    ALTER TABLE spans ADD COLUMN share REAL NOT NULL DEFAULT 1;
+    ALTER TABLE workloads ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+    CREATE TABLE state (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    INSERT INTO state {_LAST_OF_VERSION_1};
+    DROP INDEX IF EXISTS open_holding_spans;
+    """,
 ]
+# A reader may not migrate, so it sees an older file through these.
+_VERSION_1_AS_2 = f"""
+    CREATE TEMP VIEW spans AS SELECT *, 1.0 AS share FROM main.spans;
+    CREATE TEMP VIEW workloads AS SELECT *, '' AS owner FROM main.workloads;
+    CREATE TEMP VIEW state (name, value) AS {_LAST_OF_VERSION_1};
+"""
 
-# These only make writing fast. They are no part of the format, so an older release still opens it.
+# These only make writing fast, and are no part of the format.
 _OPEN_ROW_INDEXES = """
     CREATE INDEX IF NOT EXISTS open_spans ON spans (uid) WHERE ended_at IS NULL;
-    CREATE INDEX IF NOT EXISTS open_holding_spans ON spans (id)
-        WHERE ended_at IS NULL AND for_priority;
     CREATE INDEX IF NOT EXISTS open_episodes ON episodes (uid) WHERE ended_at IS NULL;
 """
 
@@ -109,6 +123,16 @@ def version_of(db: Database) -> int:
 
 def is_newer(db: Database) -> bool:
     return version_of(db) > len(MIGRATIONS)
+
+
+def state_of(db: Database, name: str) -> Any:
+    row = db.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+    return row[0] if row else None
+
+
+def view_as_latest(db: Database) -> None:
+    if version_of(db) == 1:
+        db.conn.executescript(_VERSION_1_AS_2)
 
 
 def migrate(db: Database) -> None:

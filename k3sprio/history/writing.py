@@ -10,10 +10,11 @@ from k3sprio.history.clock import jump_s_of
 from k3sprio.history.records import SpanState
 from k3sprio.history.retention import Expired
 from k3sprio.history.schema import storable
-from k3sprio.model.events import Event, Subject, Verb
+from k3sprio.model.events import Event, Stall, Subject, Verb
 
 PRUNE_STEP_ROWS = 2000  # keeps each transaction, and so the WAL, small
 INTERRUPTED = "interrupted"
+SAVED = "service"  # the name of its row in the table `state`
 
 _ROW = f"({', '.join('?' * 14)})"
 _ROWS_PER_INSERT = 64  # SQLite before 3.32 takes 999 values
@@ -22,25 +23,36 @@ _STATE_AFTER = {
     Verb.QUEUE: SpanState.QUEUED,
     Verb.ADMIT: SpanState.RUNNING,
     Verb.START: SpanState.RUNNING,
-    Verb.THROTTLE: SpanState.THROTTLED,
+    Verb.THROTTLE: SpanState.RUNNING,  # what it really loses comes as stalls
     Verb.PAUSE: SpanState.PAUSED,
     Verb.RESUME: SpanState.RUNNING,
 }
 _ENDINGS = (Verb.PRIORITY_END, Verb.FINISH, Verb.KILLED)
 # The clock may have been set back, but nothing ends before it starts.
 _END = "UPDATE {} SET ended_at = max(started_at, :at) WHERE ended_at IS NULL"
+_NEW_WORKLOAD = (
+    "INSERT INTO workloads (uid, namespace, name, kind, role, owner, started_at, ended_at) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET"
+)
 # Any other index has SQLite go through all open rows, or all of a workload's, for each entry.
 _OPEN_SPANS = "spans INDEXED BY open_spans"
 _OPEN_EPISODES = "episodes INDEXED BY open_episodes"
 
 
-def append(db: Database, entries: Iterable[Event], *, after_gap: bool = False) -> None:
+def append(
+    db: Database, entries: Iterable[Event | Stall], *, after_gap: bool = False, saved: str = ""
+) -> None:
     """All or none. After a gap in the events, nothing is known to be going on still."""
     with db.atomic():
         if after_gap:
             _end_all_at_last_entry(db)
         unwritten: list[Event] = []
+        if saved:
+            db.execute("REPLACE INTO state VALUES (?, ?)", [SAVED, saved])
         for event in entries:
+            if isinstance(event, Stall):
+                _add_stall(db, event)
+                continue
             if event.verb is Verb.SERVICE_START or len(unwritten) == _ROWS_PER_INSERT:
                 _insert(db, unwritten)
                 unwritten = []
@@ -59,10 +71,12 @@ def append(db: Database, entries: Iterable[Event], *, after_gap: bool = False) -
 def remove(db: Database, expired: Expired, max_rows: int) -> bool:
     """Remove some of what is too old or too much, and tell whether more may be left."""
     limits = {**asdict(expired), "rows": max_rows, "step": PRUNE_STEP_ROWS}
-    # A row goes with the entry that ended it. A wrong clock leaves such rows at either end.
+    # A row goes with the entry that ended it. A wrong clock leaves such rows at either end, and
+    # a stall has no entry.
     ends = (
-        "ended_at < coalesce((SELECT at FROM entries ORDER BY id LIMIT 1), 9e999)",
-        "ended_at > (SELECT max(at) FROM entries)",
+        "ended_at < coalesce((SELECT at FROM entries ORDER BY id LIMIT 1), :kept_from_at)",
+        "ended_at > coalesce((SELECT max(at) FROM entries), 0) "
+        "AND +ended_at NOT BETWEEN :kept_from_at AND :kept_until_at",
     )
     orphaned = [f"{end} AND NOT EXISTS (SELECT 1 FROM entries WHERE at = ended_at)" for end in ends]
     unused = (
@@ -136,6 +150,32 @@ def _shift_open_rows(db: Database, jump_s: float) -> None:
         )
 
 
+def _add_stall(db: Database, stall: Stall) -> None:
+    length_s = max(stall.length_s, stall.waited_s)
+    started_at, share = stall.at - length_s, stall.waited_s / length_s if length_s else 0
+    db.execute(
+        f"{_NEW_WORKLOAD} started_at = min(started_at, excluded.started_at), "
+        "ended_at = max(ended_at, excluded.ended_at)",
+        [*_identity(stall.subject), storable(stall.subject.owner), started_at, stall.at],
+    )
+    added = db.execute(
+        "INSERT INTO spans (uid, state, reason, for_priority, started_at, ended_at, share) "
+        "VALUES (?, ?, '', ?, ?, ?, ?)",
+        [
+            storable(stall.subject.uid),
+            str(stall.wait),
+            bool(stall.cause),
+            started_at,
+            stall.at,
+            share,
+        ],
+    )
+    db.execute(
+        "INSERT INTO holds SELECT id, ? FROM episodes WHERE uid = ? ORDER BY id DESC LIMIT 1",
+        [added.lastrowid, storable(stall.cause)],
+    )
+
+
 def _follow(db: Database, event: Event, subject: Subject) -> None:
     state = _STATE_AFTER.get(event.verb)
     values = {
@@ -151,9 +191,10 @@ def _follow(db: Database, event: Event, subject: Subject) -> None:
         db.execute(f"UPDATE {_OPEN_EPISODES} SET startup_s = :startup_s {its_open}", values)
     if state is None and event.verb not in _ENDINGS:
         return
-    restrained = f"SELECT 1 FROM {_OPEN_SPANS} {its_open} AND state IN ('throttled', 'paused')"
-    if event.verb is Verb.START and db.execute(restrained, values).fetchone():
-        return  # it was restrained before its first process ran, and still is
+    (before,) = db.execute(f"SELECT max(state) FROM {_OPEN_SPANS} {its_open}", values).fetchone()
+    was_paused_first = event.verb is Verb.START and before == SpanState.PAUSED
+    if was_paused_first or state == before == SpanState.RUNNING:
+        return
 
     db.execute(f"UPDATE {_OPEN_EPISODES} SET end_reason = :reason {its_open}", values)
     db.execute(_END.format(_OPEN_EPISODES) + " AND uid = :uid", values)
@@ -162,30 +203,22 @@ def _follow(db: Database, event: Event, subject: Subject) -> None:
         db.execute(_END.format("workloads") + " AND uid = :uid", values)
     else:
         db.execute(
-            "INSERT INTO workloads (uid, namespace, name, kind, role, started_at) "
-            "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET role = excluded.role, "
+            f"{_NEW_WORKLOAD} role = excluded.role, "
             "started_at = min(started_at, excluded.started_at), ended_at = NULL",
-            [*_identity(subject), event.at],
+            [*_identity(subject), storable(subject.owner), event.at, None],
         )
-        db.execute(
+        added = db.execute(
             "INSERT INTO spans (uid, state, reason, for_priority, started_at) "
             "VALUES (:uid, :state, :reason, :for_priority, :at)",
             values,
         )
-    if values["for_priority"] and state:
-        db.execute(
-            f"INSERT INTO holds SELECT episodes.id, spans.id FROM {_OPEN_EPISODES}, {_OPEN_SPANS} "
-            "WHERE episodes.ended_at IS NULL AND spans.ended_at IS NULL AND spans.uid = :uid",
-            values,
-        )
+        for cause in event.causes if values["for_priority"] else ():
+            db.execute(
+                f"INSERT INTO holds SELECT id, :span FROM {_OPEN_EPISODES} {its_open}",
+                {"span": added.lastrowid, "uid": storable(cause)},
+            )
     if state is SpanState.PRIORITY:
-        begun = db.execute("INSERT INTO episodes (uid, started_at) VALUES (:uid, :at)", values)
-        # What is held back for one priority workload makes way for any that joins it.
-        db.execute(
-            "INSERT INTO holds SELECT ?, id FROM spans INDEXED BY open_holding_spans "
-            "WHERE ended_at IS NULL AND for_priority",
-            [begun.lastrowid],
-        )
+        db.execute("INSERT INTO episodes (uid, started_at) VALUES (:uid, :at)", values)
     _follow_node(db, event.at)
 
 

@@ -39,6 +39,7 @@ class NodeMeter:
     def __init__(self, proc: str = "/proc", disk_paths: Sequence[str] = _KUBELET_PATHS) -> None:
         self._procfs, self._disk_paths = Procfs(proc), disk_paths
         self._rates = Rates()
+        self._boot_id = (self._procfs.read("sys/kernel/random/boot_id") or "").strip()
 
     def measure(self, now_s: float) -> Node:
         """The name, the allocatable and the peers are the cluster's to add."""
@@ -59,7 +60,8 @@ class NodeMeter:
             written_bytes=written_bytes,
         )
         node = Node("", capacity, capacity, capacity - free, swap, procfs.pressure())
-        return replace(node, disk_available_percent=_disk_available_percent(self._disk_paths))
+        disk_percent = _disk_available_percent(self._disk_paths)
+        return replace(node, disk_available_percent=disk_percent, boot_id=self._boot_id)
 
 
 def _disk_available_percent(paths: Sequence[str]) -> int | None:

@@ -1,4 +1,4 @@
-"""Kubernetes events, so that `kubectl describe` shows what was done to a pod or the node."""
+"""Kubernetes events, so that `kubectl describe` shows what was done to a pod, Job or node."""
 
 import socket
 import threading
@@ -7,17 +7,19 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import quote
 
 from k3sprio.kube.client import Api
 from k3sprio.kube.timestamps import time_text
 from k3sprio.kube.workqueue import WorkQueue
-from k3sprio.model.events import SELF, Event, Verb
+from k3sprio.model.events import SELF, Event, Subject, Verb
 from k3sprio.model.workloads import Json, Kind
 from k3sprio.runtime.log import WARNING_VERBS
 from k3sprio.runtime.rate_limit import RateLimit
 
 _GIVE_WAY_S = 5  # in a burst of pods, admitting them comes before telling of it
 _BURST, _EVENT_EVERY_S = 25, 60  # for each pod, so that one that flaps does not wear the datastore
+_JOB_BURST = 5  # for each reason, since a wide Job's pods all have the same news
 _EVENT_REASONS = {
     Verb.QUEUE: "Queued",
     Verb.ADMIT: "Admitted",
@@ -30,7 +32,9 @@ _EVENT_REASONS = {
     Verb.EVICT: "Evicting",
     Verb.WARN: "AtRisk",
     Verb.PRIORITY_START: "Prioritized",
+    Verb.AVOIDED: "Spared",
 }
+_OF_JOBS = (Verb.QUEUE, Verb.THROTTLE, Verb.PAUSE, Verb.RESUME, Verb.AVOIDED, Verb.EVICT, Verb.WARN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,26 +79,41 @@ class EventRecorder:
     """Posts events in the background. Every method is for any thread."""
 
     def __init__(self, api: Api) -> None:
-        self._post = partial(post_event, api)
+        self._api, self._post = api, partial(post_event, api)
         self._queue = WorkQueue("events", _GIVE_WAY_S)
         self._limit, self._lock = RateLimit(_BURST, _EVENT_EVERY_S), threading.Lock()
+        self._job_limit = RateLimit(_JOB_BURST, _EVENT_EVERY_S)
 
     def record(self, entries: Sequence[Event]) -> None:
         """Takes those that are about a pod."""
         for event in entries:
             pod, reason = event.subject, _EVENT_REASONS.get(event.verb)
-            if pod and pod.kind is Kind.POD and reason and self._may_post(pod.uid, event.verb):
+            if not (pod and pod.kind is Kind.POD and reason):
+                continue
+            message, warning = f"[{event.reason}] {event.message}", event.verb in WARNING_VERBS
+            if self._may_post(self._limit, pod.uid) or warning:
                 involved = {"apiVersion": "v1", "kind": "Pod", "uid": pod.uid}
                 involved |= {"namespace": pod.namespace, "name": pod.name}
-                message, warning = f"[{event.reason}] {event.message}", event.verb in WARNING_VERBS
                 post = partial(self._post, involved, reason, message, event.at, warning=warning)
                 self._queue.add(event, post)
+            concerns_job = event.verb in _OF_JOBS or (event.verb is Verb.ADMIT and event.duration_s)
+            key = f"{pod.namespace}/{pod.job} {reason}"
+            if pod.job and concerns_job and self._may_post(self._job_limit, key):
+                self._queue.add((key, event), partial(self._post_on_job, pod, reason, event))
 
-    def _may_post(self, uid: str, verb: Verb) -> bool:
+    def _post_on_job(self, pod: Subject, reason: str, event: Event) -> None:
+        path = f"/apis/batch/v1/namespaces/{pod.namespace}/jobs/{quote(pod.job, safe='')}"
+        uid = pod.job_uid or self._api.get(path)["metadata"]["uid"]
+        involved = {"apiVersion": "batch/v1", "kind": "Job", "uid": uid}
+        involved |= {"namespace": pod.namespace, "name": pod.job}
+        message = f"[{event.reason}] Pod {pod.name}: {event.message}"
+        self._post(involved, reason, message, event.at, warning=event.verb in WARNING_VERBS)
+
+    def _may_post(self, limit: RateLimit, key: str) -> bool:
         with self._lock:
-            if (now_s := time.monotonic()) < self._limit.allowed_from_s(uid):
-                return verb in WARNING_VERBS
-            self._limit.spend(uid, now_s)
+            if (now_s := time.monotonic()) < limit.allowed_from_s(key):
+                return False
+            limit.spend(key, now_s)
         return True
 
     def record_on_node(self, node_name: str, event: NodeEvent, at: float) -> None:

@@ -13,6 +13,10 @@ class K3sprioError(Exception):
     """The message says what is wrong and how to fix it."""
 
 
+class AmbiguousError(K3sprioError):
+    """A name fits several workloads."""
+
+
 @dataclass(frozen=True, slots=True)
 class Fault:
     """One thing wrong in a file."""

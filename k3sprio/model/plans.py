@@ -1,8 +1,10 @@
 """What the policy wants, and what it remembers from one plan to the next."""
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 from k3sprio.model.deadlines import Deadline, Extension
@@ -112,6 +114,7 @@ class Decision:
     idle: bool = False  # priority work that may be waiting for something
     oom_score_adj: int | None = None
     lent_requests: frozenset[Resource] = frozenset()  # of those that it keeps, for a pod that waits
+    room: Resources = NOTHING  # that the queue has left for it; below 0 if it is overfull
 
     @property
     def claims(self) -> bool:
@@ -211,6 +214,50 @@ class BatchState(NamedTuple):
     least_swap_bytes: int = 0  # on that way
     has_disk_cap: bool = False
     withheld_s: float = 0.0  # since it entered
+    held_back_s: float = 0.0  # the part of that since `held_s`
+
+
+class Wait(Word):
+    """What takes a part of a workload's time."""
+
+    PENDING = "pending"  # priority work, from its creation until it runs
+    CPU = "cpu"
+    MEMORY = "memory"
+    IO = "io"
+    THROTTLED = "throttled"  # batch work that runs, but is slowed by k3sprio
+
+
+Waits = Mapping[Wait, float]  # in seconds; one that cannot be measured is missing
+
+
+class Account(NamedTuple):
+    """What a priority or batch workload has used and waited for."""
+
+    cpu_used_s: float = 0.0  # its cgroup's count
+    cpu_s: float = 0.0  # since a container last restarted, which is what a kill would lose
+    ran_s: float = 0.0  # how long that would have taken with nothing in its way
+    restarts: int = 0
+    is_whole: bool = True  # seen from its start, with no restart
+    is_pending: bool = False
+    measured_s: float = 0.0
+    waits_s: Waits = MappingProxyType({})
+
+
+class Run(NamedTuple):
+    """The account of a pod that succeeded."""
+
+    cpu_s: float
+    ran_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Accounts:
+    by_uid: Mapping[str, Account] = field(default_factory=dict)
+    runs: Mapping[str, tuple[Run, ...]] = field(default_factory=dict)  # the latest, by owner
+    new_waits_s: Mapping[str, Waits] = field(default_factory=dict)  # since the last plan, by UID
+    worst_waits_s: Waits = field(default_factory=dict)  # of the worst-off priority work each time
+    steady_millis: float = 0.0  # the mean CPU use of all but batch work and priority work that ends
+    span_s: float = 0.0  # of that mean
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,7 +302,10 @@ class State:
     planned_s: float | None = None
     priority: Mapping[str, PriorityState] = field(default_factory=dict)  # by UID
     batch: Mapping[str, BatchState] = field(default_factory=dict)  # by UID
-    peaks_bytes: Mapping[str, int] = field(default_factory=dict)  # of priority work, by its owner
+    # Of priority work, by its owner: since the node booted, and before.
+    boot_peaks_bytes: dict[str, int] = field(default_factory=dict)
+    earlier_peaks_bytes: dict[str, int] = field(default_factory=dict)
+    accounts: Accounts = Accounts()
     reservations: Reservations = field(default_factory=dict)
     swap_credit_s: float = math.inf  # for how long turns may swap
     memory_turn_until_s: float = NEVER_S
@@ -270,6 +320,10 @@ class State:
     disks: Mapping[str, DiskWatch] = field(default_factory=dict)  # by MAJOR:MINOR
     probe_runs: Mapping[ProbeKey, ProbeRun] = field(default_factory=dict)
     ran_s: Mapping[str, float] = field(default_factory=dict)  # against a deadline, by UID
+
+    @property
+    def peaks_bytes(self) -> Mapping[str, int]:
+        return ChainMap(self.boot_peaks_bytes, self.earlier_peaks_bytes)
 
 
 @dataclass(frozen=True, slots=True)

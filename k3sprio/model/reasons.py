@@ -116,6 +116,8 @@ class Reason(Word):
     REQUEST_BACKED = "request-backed", "Its memory request is lowered, since swap can now hold more"
     FOUND_FROZEN = "found-frozen", "Its cgroup was found frozen, with no record of why"
     HUNG = "hung", "A container is stopped for failing its probe while nothing slowed it"
+    STOCK_PREEMPTS = "stock-preempts", "Stock Kubernetes would have preempted it"
+    STOCK_PENDING = "stock-pending", "Stock Kubernetes would have left it Pending behind batch work"
     DRAINED = "drained", "All batch work that had begun has finished"
     DRAIN_ENDED = "drain-ended", "The drain has ended, and the queue is open"
     REBOOTED = "rebooted", "The node has booted again, so the drain has ended"

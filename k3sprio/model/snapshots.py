@@ -110,6 +110,7 @@ class Node:
     temperature: Temperature | None = None
     power: Power | None = None  # None with neither a battery nor a UPS
     drain: DrainRequest | None = None
+    boot_id: str = ""
 
     @property
     def available_bytes(self) -> int:
@@ -172,3 +173,4 @@ class Snapshot:
     observed: Observation
     overrides: Mapping[str, Override] = field(default_factory=dict)  # by UID, or EVERYTHING
     node_problem: str = ""  # a condition whose remedy is to pause batch
+    promoted: tuple[str, ...] = ()  # UIDs that go first in the queue, in this order

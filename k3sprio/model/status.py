@@ -27,6 +27,14 @@ class ContainerStatus(TypedDict):
     swap_note: str  # why the allowance is what it is
 
 
+class WaitsStatus(TypedDict):
+    """How long priority work has waited for each, since the service first saw it."""
+
+    cpu_s: float | None
+    memory_s: float | None
+    io_s: float | None
+
+
 class WorkloadStatus(TypedDict):
     uid: str
     kind: str
@@ -39,10 +47,18 @@ class WorkloadStatus(TypedDict):
     reason: str
     message: str
     claims: bool
-    held_back_s: float | None
+    held_back_s: float | None  # the time that it has really lost since it last ran freely
     queue_position: int | None
     waits_for: str  # if it is queued or paused, such as "priority work to end"
     next_run_s: float | None  # until a timer lets it run, if that does not come first
+    blockers: list[str]  # the first few workloads in its way, as namespace/name
+    starts_in_s: float | None  # an estimate, if it is queued or paused
+    ends_in_s: float | None  # an estimate
+    estimate_basis: str  # what that goes by, or why there is none
+    pending_s: float | None  # of priority work: from its creation until it ran, or until now
+    is_pending: bool
+    waits: WaitsStatus | None  # of priority work
+    waits_measured_s: float
     priority: int
     requests: Amounts
     ledger: Amounts
@@ -128,6 +144,7 @@ class AwaitedStatus(TypedDict):
     state: str
     ran_s: float
     cpu_s: float  # that a reboot now would lose
+    ends_in_s: float | None  # an estimate
 
 
 class IgnoredStatus(TypedDict):
@@ -154,6 +171,7 @@ class Status(TypedDict):
     room: RoomStatus
     reservations: list[ReservationStatus]
     drain: DrainStatus | None
+    priority_waits: WaitsStatus  # at each moment, of the workload that waited most
     pods: list[WorkloadStatus]  # systemd units too
     # Sections that other parts add, by name: `service` (pid, started_at, dry_run, api_connected,
     # webhook_calls) and `health`.

@@ -117,6 +117,8 @@ OOM_KILLED = "OOMKilled"
 HUNG = "Hung"  # stopped by us, in the kubelet's place
 PROBE_KILLS = {ProbeType.LIVENESS: "LivenessProbeFailed", ProbeType.STARTUP: "StartupProbeFailed"}
 KILL_REASONS = frozenset({OOM_KILLED, HUNG, *PROBE_KILLS.values()})
+NODE_SHUTDOWN, POWER_CUT = "NodeShutdown", "PowerCut"
+_LASTING_KINDS = ("CronJob", "Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +155,9 @@ class Owner:
     @property
     def group_kind(self) -> tuple[str, str]:
         return self.api_version.rpartition("/")[0], self.kind
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +203,7 @@ class Workload:
     namespace_role: str | None = None  # the role label of its namespace
     priority_class: str = ""
     priority: int = 0
+    preempts: bool = True  # by its preemptionPolicy
     owners: tuple[Owner, ...] = ()  # the direct owner, then its owners, and so on
     gang: str = ""  # equal for pods that cannot make progress without each other
     static: bool = False
@@ -248,6 +254,12 @@ class Workload:
     @property
     def job(self) -> str | None:
         return next((owner.name for owner in self.owners[:1] if owner.kind == "Job"), None)
+
+    @property
+    def top_owner(self) -> Owner | None:
+        """The one that people know it by."""
+        lasting = (owner for owner in self.owners if owner.kind in _LASTING_KINDS)
+        return next(lasting, self.owners[-1] if self.owners else None)
 
     @property
     def fixed_deadline_s(self) -> int | None:

@@ -25,7 +25,7 @@ _STILL_BYTES_PER_S = MIB
 _PEAK_S = 600  # bursts that come this often move no memory
 _NEAR_PEAK_PERCENT = 90
 _LOADING_S = 10  # for how long after its start a request stands in for a peak
-_MOST_OWNERS = 256
+MOST_OWNERS = 256
 
 
 def follow_priority(
@@ -83,7 +83,7 @@ def owner_key(pod: Workload) -> str:
     return f"{names.title_of(pod.namespace, name)} {_stated_bytes(pod)}"
 
 
-def remember_peaks(claims: Sequence[Pod], before: Mapping[str, int]) -> Mapping[str, int]:
+def remember_peaks(claims: Sequence[Pod], before: Mapping[str, int]) -> dict[str, int]:
     """The most memory that each owner's pods have used together. The latest owners come last."""
     used: Counter[str] = Counter()
     for pod in claims:
@@ -95,7 +95,7 @@ def remember_peaks(claims: Sequence[Pod], before: Mapping[str, int]) -> Mapping[
                 used[key] = max(used[key], used_bytes)
     earlier = [(key, size) for key, size in before.items() if key not in used]
     latest = [(key, max(size, before.get(key, 0))) for key, size in used.items()]
-    return dict([*earlier, *latest][-_MOST_OWNERS:])
+    return dict([*earlier, *latest][-MOST_OWNERS:])
 
 
 def _claim(pod: Pod, activity: PriorityState, now_s: float, config: PriorityConfig) -> Reason:

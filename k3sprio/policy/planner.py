@@ -31,6 +31,7 @@ from k3sprio.policy import (
     turns,
     wear,
 )
+from k3sprio.policy.accounts import keep_accounts
 from k3sprio.policy.blocking import decide_lent_requests
 from k3sprio.policy.context import Context, Pod, since
 from k3sprio.policy.deadlines import decide_deadlines
@@ -126,6 +127,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
             override=pod.override,
             idle=pod.idle,
             queue_position=admissions[pod].queue_position if pod in admissions else None,
+            room=admissions[pod].room if pod in admissions else NOTHING,
             cpu_cap_millis=cpu_caps.get(pod),
             memory_cap_bytes=move.cap_bytes,
             growth_limit_bytes=growth_limits.get(pod),
@@ -152,7 +154,9 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
             )
             for pod in (*admitted, *queued)
         },
-        peaks_bytes=need.remember_peaks(claims, last.peaks_bytes),
+        boot_peaks_bytes=need.remember_peaks(claims, last.boot_peaks_bytes),
+        earlier_peaks_bytes=last.earlier_peaks_bytes,
+        accounts=keep_accounts(context, withheld),
         reservations=reserved.reservations,
         swap_credit_s=due.credit_s,
         memory_turn_until_s=due.memory_until_s,
@@ -207,6 +211,7 @@ def _remember(
     last, guard, now_s = pod.state, guarded.get(pod), context.now_s
     if pod in entering:
         return BatchState(now_s, now_s, admitted=decision.why)
+    withheld_s = withheld_share * context.elapsed_s
     has_room = not (pod in displaced or guard)
     returning_until_s, least_swap_bytes = memory.way_back(pod, now_s, has_room=has_room)
     return BatchState(
@@ -226,5 +231,6 @@ def _remember(
         returning_until_s=returning_until_s,
         least_swap_bytes=least_swap_bytes,
         has_disk_cap=bool(decision.disk_caps_bytes_per_s),
-        withheld_s=last.withheld_s + withheld_share * context.elapsed_s,
+        withheld_s=last.withheld_s + withheld_s,
+        held_back_s=0 if last.held_s is None else last.held_back_s + withheld_s,
     )

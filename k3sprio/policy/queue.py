@@ -1,14 +1,15 @@
 """Which gated batch pods are admitted: all that the scheduler would place, and then some.
 
-The queue is walked by priority and age. A pod is admitted if its original requests fit as the
-scheduler counts them, or in the pool, which has what priority work lends and paused pods leave.
+The queue is walked by priority and age, after the pods that an operator has promoted. A pod is
+admitted if its original requests fit as the scheduler counts them, or in the pool, which has what
+priority work lends and paused pods leave.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from k3sprio.model.plans import Action, Explanation
-from k3sprio.model.quantities import human_bytes
+from k3sprio.model.quantities import UNLIMITED_BYTES, human_bytes
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import NOTHING, Resource, Resources, Role, Workload
 from k3sprio.policy.contention import pod_slots
@@ -25,6 +26,7 @@ class Admission(NamedTuple):
     action: Action  # NONE admits it
     why: Explanation
     queue_position: int | None = None
+    room: Resources = NOTHING  # that was left for a pod that waits
 
 
 class _Room:
@@ -43,6 +45,7 @@ class _Room:
         self._pool = context.pool.size - total(pod.unused for pod in normal)
         self._requested = self._running = NOTHING
         self._swap_need_bytes = self._kept_bytes = 0
+        self._left: Resources | None = None
         self.pods: list[Pod] = []
         self.gangs: dict[str, Resources] = {}
         for pod in inside:
@@ -56,16 +59,24 @@ class _Room:
         self._running += NOTHING if pod in self._displaced else pod.need.at_least(requests)
         self._swap_need_bytes += pod.swap_need_bytes
         self._kept_bytes += pod.kept_bytes
+        self._left = None
 
-    def lacks(self, requests: Resources) -> Explanation | None:
-        for each in (Resource.MEMORY, Resource.CPU):
+    def left(self) -> Resources:
+        def of(each: Resource) -> int:
             trigger = self._context.config.pool[each].requests
-            left = max(
-                0,
+            if not trigger.enabled:
+                return UNLIMITED_BYTES
+            return max(
                 self._unrequested[each] * trigger.target_percent // 100 - self._requested[each],
                 self._pool[each] * trigger.target_percent // 100 - self._running[each],
             )
-            if trigger.enabled and requests[each] > left:
+
+        self._left = self._left or Resources(of(Resource.CPU), of(Resource.MEMORY))
+        return self._left
+
+    def lacks(self, requests: Resources) -> Explanation | None:
+        for each in (Resource.MEMORY, Resource.CPU):
+            if requests[each] > (left := max(0, self.left()[each])):
                 asked, there = amount_text(each, requests[each]), amount_text(each, left)
                 return Explanation(
                     Reason.NO_ROOM, f"it requests {asked}, and other work leaves {there}"
@@ -121,7 +132,8 @@ class _Queue:
                 is_admitted, why = False, self._closed
             if not is_admitted:
                 self._passed.append(pod)
-                return Admission(Action.QUEUE, why, len(self._passed) - len(self._displaced))
+                position = len(self._passed) - len(self._displaced)
+                return Admission(Action.QUEUE, why, position, self._room.left())
         self._room.add(pod)
         self._slots -= 1
         return Admission(Action.NONE, why)
@@ -179,8 +191,8 @@ def decide_admissions(
 ) -> Mapping[Pod, Admission]:
     if not context.queued:
         return {}
-    queue = _Queue(context, displaced, closed)
-    line = sorted(context.queued, key=lambda pod: _place_in_line(pod.workload))
+    queue, promoted = _Queue(context, displaced, closed), context.snapshot.promoted
+    line = sorted(context.queued, key=lambda pod: _place_in_line(pod.workload, promoted))
     return {pod: queue.consider(pod) for pod in line}
 
 
@@ -200,12 +212,14 @@ def _requests(pods: Iterable[Pod]) -> Resources:
     return total(pod.workload.ledger for pod in pods)
 
 
-def _place_in_line(pod: Workload) -> tuple[int, float, str]:
-    return -pod.priority, pod.created_at, pod.title
+def _place_in_line(pod: Workload, promoted: Sequence[str] = ()) -> tuple[int, int, float, str]:
+    first = promoted.index(pod.uid) if pod.uid in promoted else len(promoted)
+    return first, -pod.priority, pod.created_at, pod.title
 
 
 def _is_ahead(admitted: Pod, waiting: Pod) -> bool:
     came_first = not admitted.workload.gated and admitted.state.entered_s <= waiting.state.entered_s
+    # A promotion gives no right to push out the pods that were admitted before it.
     is_ahead = came_first or _place_in_line(admitted.workload) < _place_in_line(waiting.workload)
     return is_ahead and admitted.gang != waiting.gang
 
@@ -224,7 +238,7 @@ def _slots_for_batch(context: Context) -> tuple[float, int]:
     if not (slots := pod_slots(context)):
         return float("inf"), 0
     has_priority = (
-        context.last.peaks_bytes  # some has run since the boot
+        context.last.boot_peaks_bytes  # some has run since the boot
         or any(pod.settings.role is Role.PRIORITY for pod in context.pods)
         or any(is_priority(each, context.config) for each in context.snapshot.observed.cronjobs)
     )

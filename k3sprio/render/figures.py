@@ -26,5 +26,12 @@ def duration(seconds: float | None, *, tenths: bool = False) -> str:
     return f"{seconds:.1f}s" if tenths and seconds < 60 else human_duration(seconds)
 
 
+def share(seconds: float | None, of_s: float) -> str:
+    """A time, and what part of another it is."""
+    if not seconds or seconds < 0.05 or not of_s:
+        return UNKNOWN if seconds is None else "0s"
+    return f"{duration(seconds, tenths=True)} ({min(1, seconds / of_s):.1%})"
+
+
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"

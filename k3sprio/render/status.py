@@ -10,6 +10,8 @@ from k3sprio.model.quantities import MIB, cpu_quantity
 from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, RoomStatus, Status, WorkloadStatus
 from k3sprio.render.drain import drain_lines
 from k3sprio.render.figures import UNKNOWN, cores, counted, cpu_and_memory, duration, size
+from k3sprio.render.outlook import answer_lines, rough
+from k3sprio.render.outlook import outlook_text as outlook_text
 from k3sprio.render.tables import section, table
 
 _ROLES = ("priority", "batch", "normal")
@@ -123,7 +125,7 @@ def _room_lines(status: Status) -> list[str]:
 def workload_table(pods: Sequence[WorkloadStatus], columns: int = 0) -> list[str]:
     """Priority work first; the queue in its order. The sentences go where `columns` has room."""
     pods = sorted(pods, key=_place)
-    rows = [("WORKLOAD", "ROLE", "STATE", "CPU", "RAM", "SWAP", "HELD", "REASON")]
+    rows = [("WORKLOAD", "ROLE", "STATE", "CPU", "RAM", "SWAP", "HELD", "ENDS IN", "REASON")]
     rows += [
         (
             workload_title(pod),
@@ -133,11 +135,15 @@ def workload_table(pods: Sequence[WorkloadStatus], columns: int = 0) -> list[str
             size(pod["memory_bytes"]),
             size(pod["swap_bytes"]),
             duration(pod["held_back_s"]),
+            rough(pod["ends_in_s"]),
             pod["reason"],
         )
         for pod in pods
     ]
-    heading, *lines = table(rows, right=range(3, 7))
+    if all(pod["ends_in_s"] is None for pod in pods):
+        heading, *lines = table([(*row[:7], row[8]) for row in rows], right=range(3, 7))
+    else:
+        heading, *lines = table(rows, right=range(3, 8))
     if not columns:
         return [heading, *lines]
     width = max(map(len, (heading, *lines))) + 2
@@ -185,25 +191,20 @@ def pool_lines(pool: PoolStatus, *more: tuple[str, Amounts]) -> list[str]:
     return ["", *table(rows, right=(1, 2))]
 
 
-def outlook_text(pod: WorkloadStatus) -> str:
-    if not (waits_for := pod["waits_for"]):
-        return ""
-    if (next_run_s := pod["next_run_s"]) is None:
-        return f"It waits for {waits_for}"
-    if next_run_s < 1:
-        return f"It waits for {waits_for}, or for its turn, which is due after other pods' turns"
-    return f"It waits for {waits_for}, or else runs in {duration(next_run_s)}"
-
-
-def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[str]:
-    held = "" if pod["held_back_s"] is None else f", held back for {duration(pod['held_back_s'])}"
+def explain_lines(
+    pod: WorkloadStatus, pool: PoolStatus | None = None, others: Sequence[WorkloadStatus] = ()
+) -> list[str]:
+    """`others` are the node's workloads, of which it shows those that the pod waits for."""
+    state, held_s = _state(pod), pod["held_back_s"]
+    if pod["action"] == "throttle" and (held_s or 0) < 1:
+        state += ", which has cost it no time"
+    elif held_s is not None:
+        state += f", held back for {duration(held_s)}"
     facts = [
-        ("Role", f"{pod['role']} ({pod['role_source']})"),
-        ("State", _state(pod) + held),
+        ("State", state),
         ("Why", f"{pod['message']} ({pod['reason']})"),
+        ("Role", f"{pod['role']} ({pod['role_source']})"),
     ]
-    if ahead := outlook_text(pod):
-        facts.append(("Next", ahead))
     if pod["memory_bytes"] is not None:
         use = f"{cores(pod['cpu_millis'])} CPU, {size(pod['memory_bytes'])} RAM"
         facts.append(("Uses", f"{use}, {size(pod['swap_bytes'])} swap"))
@@ -218,7 +219,11 @@ def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[s
     facts.append(("Requests", requests))
 
     lines = [printable(f"{workload_title(pod)} ({pod['kind']} {pod['uid']})")]
+    if answers := answer_lines(pod):
+        lines += [*(f"  {printable(each)}" for each in answers), ""]
     lines += table(facts, indent="  ")
+    blockers = [each for each in others if workload_title(each) in pod["blockers"]]
+    lines += section("In its way", _blocker_lines(blockers) if blockers else [])
     lines += section("At risk", [warning["message"] for warning in pod["warnings"]])
     lines += section("Expect", pod["notes"])
     if pool:
@@ -226,6 +231,23 @@ def explain_lines(pod: WorkloadStatus, pool: PoolStatus | None = None) -> list[s
         lines += pool_lines(pool, (own, pod["charge"]))
     lines += section("Settings", table(list(pod["settings"].items())))
     return lines + _container_lines(pod)
+
+
+def _blocker_lines(pods: Sequence[WorkloadStatus]) -> list[str]:
+    rows = [
+        (
+            workload_title(pod),
+            pod["role"],
+            *cpu_and_memory(pod["ledger"]),
+            size(pod["memory_bytes"]),
+            pod["estimate_basis"]
+            if pod["ends_in_s"] is None
+            else f"in about {rough(pod['ends_in_s'])}",
+        )
+        for pod in pods
+    ]
+    heading = ("WORKLOAD", "ROLE", "CPU REQUEST", "RAM REQUEST", "RAM USED", "ENDS")
+    return table([heading, *rows], right=(2, 3, 4))
 
 
 def _container_lines(pod: WorkloadStatus) -> list[str]:

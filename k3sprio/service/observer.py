@@ -51,7 +51,7 @@ class Observer:
     def follow(self, plan: Plan) -> None:
         by_uid = [(uid, each.settings) for uid, each in plan.decisions.items()]
         self._priority = {uid for uid, t in by_uid if t.role is Role.PRIORITY}
-        self._with_stalls = plan.watch_stalls
+        self._with_stalls = plan.watch_stalls | self._priority
         plain = {uid for uid, t in by_uid if t.role is Role.NORMAL and not t.swap_bytes}
         self._unmanaged = plain - plan.watch_stalls
         sharing = (uid for uid, t in by_uid if t.role is not Role.NORMAL and self._priority)

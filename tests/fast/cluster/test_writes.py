@@ -17,7 +17,7 @@ from k3sprio.model import names
 from k3sprio.model.events import Event, Subject, Verb
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import GIB
-from k3sprio.model.workloads import Resources, Role
+from k3sprio.model.workloads import Owner, Resources, Role
 from k3sprio.policy.planner import plan
 from k3sprio.service.cluster_writer import ClusterWriter
 from tests.fast import builders
@@ -163,3 +163,19 @@ def test_failures_that_differ_only_in_the_name_are_logged_once(caplog):
             queue.add(message, partial(fail, message))
     queue.finish(60)
     assert [message.split()[0] for message in caplog.messages] == ["POST", "PATCH"]
+
+
+@pytest.mark.parametrize("uid_label", [{"batch.kubernetes.io/controller-uid": "u"}, {}])
+def test_a_job_gets_a_few_of_its_pods_events(server, api, uid_label):
+    job = {"metadata": {"name": "wide", "namespace": "default", "uid": "u"}}
+    server.put("/apis/batch/v1/namespaces/default/jobs", job)
+    fields = {"owners": (Owner("Job", "wide"),), "labels": uid_label}
+    subjects = [Subject.of(builders.batch(f"p{n}", **fields), Role.BATCH) for n in range(9)]
+    events = EventRecorder(api)
+    events.record([Event(1e9, Verb.QUEUE, "no-room", "It waits", each) for each in subjects])
+    events.record([Event(1e9, verb, "room", "", subjects[0]) for verb in (Verb.ADMIT, Verb.PAUSE)])
+    events.flush(60)
+    on_job = [w.body for w in server.writes() if w.body["involvedObject"]["kind"] == "Job"]
+    assert [each["reason"] for each in on_job] == ["Queued"] * 5 + ["Paused"]
+    assert on_job[0]["message"] == "[no-room] Pod p0: It waits"
+    assert {each["involvedObject"]["uid"] for each in on_job} == {"u"}

@@ -65,6 +65,8 @@ def test_a_pause_by_hand_is_explained_and_recorded_with_who_asked(service, k3spr
     )
     service.settle()
     text = k3sprio("explain", "train").out
+    assert ("It waits for someone to" in text.splitlines()[1], "= pool" in text) == (True, False)
+    text = k3sprio("explain", "train", "--verbose").out
     for part in (
         "paused-by-hand",
         "= pool",
@@ -146,14 +148,15 @@ def test_history_says_when_it_shows_only_the_last(story, k3sprio):
 
 def test_episodes_and_the_report_read_as_a_story(story, k3sprio):
     episodes = words(k3sprio("history", "--episodes").out)
-    assert episodes[1].endswith("ops/urgent 4.0s 1m40s ml/train: paused 30.0s, throttled 1m10s")
+    assert episodes[1].endswith("ops/urgent 4.0s 1m40s ml/index: queued 1m20s")
+    assert episodes[2] == "ml/train: paused 30.0s, throttled 35.0s"
     rows = csv.DictReader(k3sprio("history", "--episodes", "--csv").out.splitlines())
     assert [(row["name"], row["batch_name"]) for row in rows] == [
-        ("urgent", "train"),
         ("urgent", "index"),
+        ("urgent", "train"),
     ]
     report = " ".join(words(k3sprio("report").out))
-    for part in ("median 4.0s", "1 of them had no", "1m30s of CPU", "512Mi", "ml/index OOMKilled"):
+    for part in ("took 4.0s", "2 workloads gave way", "No kill:", "512Mi", "ml/index OOMKilled"):
         assert part in report
 
 

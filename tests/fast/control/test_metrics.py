@@ -134,6 +134,8 @@ def every_series(service, web, monkeypatch):
     status["node"]["pressure"] = {f"{resource}_percent": 1 for resource in resources}
     status["node"] |= {"cpu_celsius": 50, "on_battery": False}
     status["pods"][0]["reason"] = "blocks-priority"
+    status["priority_waits"] = waits = {"cpu_s": 1, "memory_s": 0, "io_s": 0}
+    status["pods"][0] |= {"waits": waits, "ends_in_s": 5}
     monkeypatch.setattr("k3sprio.engine.loop.describe", lambda *_: dict(status))
     section = {"api_connected": True, "webhook_calls": 1, "webhook_missed": 0}
     service.engine.add_section("service", lambda: section)

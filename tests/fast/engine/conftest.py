@@ -1,12 +1,14 @@
 """The real loop on its own thread, over a box and a clock that the test sets."""
 
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from k3sprio.engine import loop
 from k3sprio.engine.commands import Command
+from k3sprio.model.events import Event
 from tests.fast.builders import MONDAY_NOON_AT, config, observation
 
 
@@ -16,11 +18,11 @@ class FakeBox:
     def __init__(self):
         self.shown = 0, observation()
         self.now_s, self.actions, self.entries = 0, {}, []
-        self.fault = None
+        self.fault, self.saved, self.boots, self.booted_at = None, "", 0, MONDAY_NOON_AT
 
     def observe(self, _):
         self.now_s, seen = self.shown
-        return seen
+        return replace(seen, node=replace(seen.node, boot_id=str(self.boots)))
 
     def enforce(self, plan, _):
         self.actions = {uid: each.action for uid, each in plan.decisions.items()}
@@ -31,7 +33,10 @@ class FakeBox:
         self.actions = {}
 
     def record(self, entries):
-        self.entries.extend(entries)
+        self.entries.extend(each for each in entries if isinstance(each, Event))
+
+    def save(self, text):
+        self.saved = text
 
 
 class Service:
@@ -61,11 +66,20 @@ class Service:
         self.engine.stop()
         self.thread.join()
 
+    def reboot(self, in_order=True, down_s=60):
+        box, saved = self.box, self.box.saved
+        self.stop()
+        box.saved = box.saved if in_order else saved
+        box.boots, box.booted_at = box.boots + 1, box.booted_at + box.now_s + down_s
+        box.shown = 0, observation()
+        self.checkpoint_file.unlink(missing_ok=True)
+        self.start()
+
     def order(self, verb, target="", for_s=None):
         return self.engine.submit(Command(verb, "root", target, for_s))
 
-    def show(self, *workloads, after_s=0):
-        self.box.shown = self.box.shown[0] + after_s, observation(*workloads)
+    def show(self, *workloads, after_s=0, **seen):
+        self.box.shown = self.box.shown[0] + after_s, observation(*workloads, **seen)
         self.order("refresh")
         return self.box.actions
 
@@ -77,7 +91,7 @@ class Service:
 def service(monkeypatch, tmp_path):
     box = FakeBox()
     clock = SimpleNamespace(
-        monotonic=lambda: box.now_s, time=lambda: MONDAY_NOON_AT + box.now_s, thread_time=lambda: 0
+        monotonic=lambda: box.now_s, time=lambda: box.booted_at + box.now_s, thread_time=lambda: 0
     )
     monkeypatch.setattr(loop, "time", clock)
     service = Service(box, tmp_path / "memo.json")

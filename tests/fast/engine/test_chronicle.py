@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from k3sprio.engine.transitions import Transitions
-from k3sprio.model.quantities import GIB
+from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.snapshots import Swap
 from k3sprio.model.workloads import Ending, Phase
 from tests.fast.builders import (
@@ -45,7 +45,10 @@ def test_an_episode_from_start_to_end(news):
     rig.add(priority("urgent", memory="6Gi", **WAITING))
     assert news(rig) == ["priority-start urgent starting", "pause job memory-pool"]
     rig.usage["urgent"] = using(1, "1500Mi")
-    assert news(rig.wait(3).start("urgent")) == ["priority-running urgent active"]
+    assert news(rig.wait(3).start("urgent")) == [
+        "priority-running urgent active",
+        "avoided urgent stock-pending",
+    ]
     assert news.latest["priority-running"].duration_s == 3
 
     rig.usage["job"] = using(0, "1Gi", swap="5Gi", cpu_used_s=7)
@@ -125,11 +128,13 @@ def test_a_risk_is_told_once_and_requests_only_after_time_for_a_resize(news):
     assert news(rig.wait(3600)) == []
 
 
-def test_writes_to_swap_are_added_up_every_ten_minutes(news):
+def test_writes_to_swap_are_added_up_every_ten_minutes_or_sooner_if_large(news):
     rig = Rig(on=node(swap=Swap(GIB, written_bytes=5 * GIB)))
     assert news(rig) == []
-    rig.node = node(swap=Swap(GIB, written_bytes=7 * GIB))
+    rig.node = node(swap=Swap(GIB, written_bytes=5 * GIB + 9 * MIB))
     assert news(rig.wait(599)) == []
     assert news(rig.wait(1)) == ["swap-written node swap"]
-    assert news.latest["swap-written"].size_bytes == 2 * GIB
+    assert news.latest["swap-written"].size_bytes == 9 * MIB
+    rig.node = node(swap=Swap(GIB, written_bytes=7 * GIB))
+    assert (news(rig.wait(59)), news(rig.wait(1))) == ([], ["swap-written node swap"])
     assert news(rig.wait(3600)) == []

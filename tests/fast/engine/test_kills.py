@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from k3sprio.engine.transitions import Transitions
-from k3sprio.model.snapshots import ProbeResults, ProbeSample
+from k3sprio.model.snapshots import CronJob, ProbeResults, ProbeSample
 from k3sprio.model.workloads import Ending, Owner, Phase, Probe, ProbeType
 from tests.fast.builders import MONDAY_NOON_AT, batch, in_phase, using
 from tests.fast.policy.rig import Rig
@@ -107,3 +107,19 @@ def test_a_deletion_for_the_next_run_of_its_cronjob_is_a_kill():
     owners = (Owner("Job", "nightly-2"),)
     life.rig.add(batch("next", created_at=MONDAY_NOON_AT + 60, owners=owners, **fields))
     assert life.delete().told == ["killed ReplacedByCronJob"]
+
+
+@pytest.mark.parametrize(
+    ("age_s", "told"), [(50, "finish Deleted"), (60, "killed ReplacedByCronJob")]
+)
+@pytest.mark.parametrize("outcome", ["Failed", "Succeeded"])
+def test_a_deletion_as_the_next_run_is_due_is_a_kill_before_that_run_has_a_pod(
+    age_s, told, outcome
+):
+    life = Life(replaced_by_cronjob="minutely")
+    life.rig.seen["cronjobs"] = (CronJob(batch("minutely"), 0, "* * * * *", "UTC"),)
+    life.rig.wait(age_s - life.rig.now_s).add(replace(life.rig.workloads["job"], deleting=True))
+    life.look().rig.wait(30)
+    assert life.delete(outcome).told == [
+        told.replace("Deleted", outcome.replace("Failed", "Deleted"))
+    ]

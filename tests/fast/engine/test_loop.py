@@ -1,6 +1,7 @@
 import itertools
 import threading
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,8 @@ from k3sprio.engine.commands import Command
 from k3sprio.engine.loop import Engine
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import GIB
-from tests.fast.builders import WAITING, batch, config, observation, pod, priority
+from k3sprio.model.workloads import Owner
+from tests.fast.builders import QUEUED, WAITING, batch, config, observation, pod, priority
 
 JOB, URGENT = batch("job"), priority("urgent")
 
@@ -206,3 +208,17 @@ def test_a_few_wake_ups_are_answered_at_once_and_a_flood_is_coalesced(monkeypatc
     monkeypatch.setattr(engine, "_wait", rest)
     engine.run()
     assert rests_s == [0, 0, 0.2, 0.2, 0.2, 0.2]
+
+
+def test_a_promoted_pod_goes_first_and_is_restrained_like_any_other(service):
+    hog, *line = batch("hog", memory="5Gi"), *(batch(n, memory="5Gi", **QUEUED) for n in "abc")
+    line[0] = replace(line[0], priority=5)
+    line[2] = replace(line[2], owners=(Owner("Job", "report"),))
+    service.show(hog, *line, batch("huge", memory="9Gi", **QUEUED))
+    assert "default/c is first in the queue" in service.order("promote", "job/report")
+    assert [service.engine.explain(name)["queue_position"] for name in "abc"] == [2, 3, 1]
+    for target, complaint in (("hog", "is not in the queue"), ("huge", "even at the front")):
+        with pytest.raises(K3sprioError, match=complaint):
+            service.order("promote", target)
+    assert service.show(*line) == {"a": "queue", "b": "queue", "c": "none"}
+    assert service.show(batch("c"), URGENT)["c"] == "throttle"

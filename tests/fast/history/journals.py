@@ -4,7 +4,8 @@ import time
 
 from k3sprio.history import database, writing
 from k3sprio.history.reader import History
-from k3sprio.model.events import Event, Subject, Verb
+from k3sprio.model.events import Event, Stall, Subject, Verb
+from k3sprio.model.plans import Wait
 from k3sprio.model.workloads import Kind, Role
 
 START_AT = float(int(time.time()) - 3600)
@@ -23,7 +24,13 @@ def entry(after_s, verb, who=None, reason="room", message="It happened", causes=
     return Event(START_AT + after_s, Verb(verb), reason, message, who, uids, **figures)
 
 
-STORY = [
+def stall(from_s, to_s, who, wait, waited_s, cause=None):
+    return Stall(
+        START_AT + to_s, to_s - from_s, who, Wait(wait), waited_s, cause.uid if cause else ""
+    )
+
+
+EVENTS = [
     entry(0, "service-start", reason="service"),
     entry(10, "start", TRAIN),
     entry(100, "priority-start", URGENT, "starting"),
@@ -40,6 +47,13 @@ STORY = [
     entry(600, "swap-written", reason="swap", size_bytes=600 << 20),
     entry(700, "service-stop", reason="service"),
 ]
+STALLS = [
+    stall(130, 200, TRAIN, "throttled", 35, URGENT),
+    stall(100, 104, URGENT, "pending", 4),
+    stall(104, 200, URGENT, "cpu", 2),
+    stall(104, 110, URGENT, "memory", 0),
+]
+STORY = EVENTS + STALLS
 
 
 def written(path, entries):

@@ -3,8 +3,16 @@
 import pytest
 
 from k3sprio.history.records import Filter
-from k3sprio.render.history import report_lines
-from tests.fast.history.journals import ALARM, START_AT, STORY, TRAIN, URGENT, entry, written
+from k3sprio.render.report import report_lines
+from tests.fast.history.journals import (
+    ALARM,
+    START_AT,
+    STORY,
+    TRAIN,
+    URGENT,
+    entry,
+    written,
+)
 
 MARKS = {None: ".", "running": "r", "throttled": "t", "paused": "P", "queued": "q", "priority": "!"}
 
@@ -28,13 +36,13 @@ def test_an_episode_tells_who_was_held_back_and_for_how_long(path):
     (episode,) = written(path, STORY).episodes()
     assert (episode["name"], episode["duration_s"], episode["startup_s"]) == ("urgent", 100, 4)
     assert episode["end_reason"] == "finished"
-    assert waits(episode["held_back"]) == {"train": (30, 70, 0), "index": (0, 0, 80)}
+    assert waits(episode["held_back"]) == {"train": (30, 35, 0), "index": (0, 0, 80)}
 
 
-def test_a_pause_counts_for_priority_work_that_joins_later(path):
+def test_a_pause_does_not_count_against_priority_work_that_only_joins_later(path):
     joins = [entry(110, "priority-start", ALARM), entry(125, "priority-end", ALARM)]
     urgent, alarm = written(path, STORY[:4] + joins).episodes()
-    assert waits(alarm["held_back"]) == {"train": (15, 0, 0)}
+    assert alarm["held_back"] == []
     assert urgent["ended_at"] is None
 
 
@@ -81,8 +89,8 @@ def test_a_clock_set_back_gives_no_negative_time(path):
 
 
 def test_a_workload_that_starts_under_a_restraint_stays_restrained(path):
-    history = written(path, [entry(0, "throttle", TRAIN), entry(10, "start", TRAIN)])
-    assert picture(history, 0, 30, 3)["ml/train"] == "ttt"
+    history = written(path, [entry(0, "pause", TRAIN), entry(10, "start", TRAIN)])
+    assert picture(history, 0, 30, 3)["ml/train"] == "PPP"
 
 
 def test_the_timeline_shows_each_state(path):
@@ -90,7 +98,7 @@ def test_the_timeline_shows_each_state(path):
         "": "..!!!!!!!!!!............",
         "ops/urgent": "..!!!!!!!!!!............",
         "ml/index": "....qqqqqqqqqrrrrrrrrrr.",
-        "ml/train": "rrPPPttttttttrrrrrrrrr..",
+        "ml/train": "rrPPPtttttttrrrrrrrrrr..",
     }
 
 
@@ -117,9 +125,16 @@ def test_the_report_sums_up_the_story(path):
         "startup_median_s": 4,
         "startup_p95_s": 4,
         "startup_max_s": 4,
+        "unstarted": 0,
+        "unstarted_max_s": None,
+        "pending_avoided": 0,
+        "owners": [
+            {"namespace": "ops", "name": "urgent", "pods": 1, "active_s": 100, "startup_max_s": 4}
+            | {"cpu_wait_s": 2, "memory_wait_s": 0, "io_wait_s": None}
+        ],
     }
-    assert waits(report["held_back"]) == {"train": (30, 72, 0), "index": (0, 0, 90)}
-    assert report["preserved"] == {"made_way": 1, "workloads": 1, "succeeded": 1, "cpu_s": 90}
+    assert waits(report["held_back"]) == {"train": (30, 35, 0), "index": (0, 0, 90)}
+    assert report["given"] == {"workloads": 2, "paused_s": 30, "throttled_s": 35, "queued_s": 90}
     assert report["swap"] == {
         "written_bytes": 600 << 20,
         "written_bytes_per_day": None,
@@ -133,16 +148,28 @@ def test_the_report_counts_only_its_period_and_overlaps_once(path):
     history = written(path, sorted(STORY + alarm, key=lambda each: each.at))
     report = history.report(START_AT + 125, START_AT + 175)
     assert (report["priority"]["episodes"], report["priority"]["active_s"]) == (2, 50)
-    assert waits(report["held_back"]) == {"train": (5, 45, 0), "index": (0, 0, 50)}
+    assert waits(report["held_back"]) == {"train": (5, 22.5, 0), "index": (0, 0, 50)}
     assert (report["priority"]["startup_median_s"], report["kills"]) == (None, [])
 
 
-@pytest.mark.parametrize(("verb", "kills"), [("killed", 1), ("restart", 1), ("evict", 0)])
-def test_work_that_was_lost_is_not_called_preserved(path, verb, kills):
-    history = written(path, [*STORY[:10], entry(250, verb, TRAIN, "OOMKilled")])
-    report = history.report(START_AT, START_AT + 1000)
-    assert report["preserved"] == {"made_way": 1, "workloads": 0, "succeeded": 0, "cpu_s": 0}
-    assert (len(report["kills"]), report["evictions"]) == (kills, 1 - kills)
+@pytest.mark.parametrize(
+    ("verb", "reason", "kept"),
+    [
+        ("finish", "Succeeded", 1),
+        ("finish", "Failed", 0),
+        ("killed", "PowerCut", 0),
+        ("restart", "OOMKilled", 0),
+        ("evict", "out-of-memory", 0),
+    ],
+)
+def test_work_that_was_lost_even_after_the_period_is_not_called_preserved(path, verb, reason, kept):
+    spared = entry(100, "avoided", TRAIN, "stock-preempts", cpu_s=90.0)
+    history = written(path, [spared, entry(2000, verb, TRAIN, reason)])
+    assert history.report(START_AT, START_AT + 1000)["preserved"] == {
+        "made_way": 1,
+        **dict.fromkeys(("workloads", "succeeded", "preemptions"), kept),
+        "cpu_s": 90 * kept,
+    }
 
 
 def test_swap_per_day_is_over_the_days_that_are_recorded(path):
@@ -153,7 +180,8 @@ def test_swap_per_day_is_over_the_days_that_are_recorded(path):
 def killed_section(path, *entries):
     report = written(path, [entry(0, "start", TRAIN), *entries]).report(START_AT, START_AT + 1000)
     lines = [" ".join(line.split()) for line in report_lines(report)]
-    return report, lines[lines.index("Killed") + 1 :]
+    lost = next(number for number, line in enumerate(lines) if line.startswith("Lost "))
+    return report, [lines[lost].removeprefix("Lost "), *lines[lost + 1 :]]
 
 
 def test_the_report_counts_every_kill_by_its_cause(path):
@@ -173,16 +201,16 @@ def test_the_report_counts_every_kill_by_its_cause(path):
     }
     assert (len(report["kills"]), report["other_restarts_by_reason"]) == (7, {"Error": 1})
     assert lines[0].startswith("7 kills (2 LivenessProbeFailed, 2 OOMKilled, 1 ")
-    assert lines[7].endswith("ml/train LivenessProbeFailed, restarted")
+    assert lines[-1].endswith("ml/train LivenessProbeFailed, restarted")
 
 
 @pytest.mark.parametrize(
     ("happened", "said"),
     [
-        (entry(9, "finish", TRAIN, "Failed"), "none"),
-        (entry(9, "restart", TRAIN, "Error"), "not known to be kills: 1 restart (1 Error)"),
+        (entry(9, "finish", TRAIN, "Failed"), "No batch work was killed"),
+        (entry(9, "restart", TRAIN, "Error"), "Not known to be kills: 1 restart (1 Error)"),
         (entry(9, "evict", TRAIN), "1 eviction by k3sprio"),
-        (entry(9, "warn", reason="service"), "entries were lost"),
+        (entry(9, "warn", reason="service"), "Entries were lost"),
         (entry(9 - START_AT, "killed", TRAIN), "1 kill stamped by a wrong clock"),
         (entry(3e7, "killed", TRAIN), "1 kill stamped by a wrong clock"),
     ],

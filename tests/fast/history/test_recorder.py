@@ -16,8 +16,11 @@ from k3sprio.history import recorder as recording
 from k3sprio.history.reader import History
 from k3sprio.history.records import Filter
 from k3sprio.model.errors import K3sprioError
+from k3sprio.render.report import report_lines
 from tests.fast.history.journals import (
-    STORY,
+    EVENTS,
+    STALLS,
+    START_AT,
     TRAIN,
     busy_weeks,
     entry,
@@ -64,15 +67,15 @@ def notice_of(recorder):
 
 def test_what_is_recorded_is_written_by_the_time_it_closes(path, start):
     recorder = start()
-    recorder.record(STORY)
+    recorder.record(EVENTS)
     recorder.close()
-    assert [row["action"] for row in History(path).rows()] == [each.verb for each in STORY]
+    assert [row["action"] for row in History(path).rows()] == [each.verb for each in EVENTS]
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
 
 
 def test_nothing_is_written_while_nothing_happens(path, start):
     recorder = start()
-    recorder.record(STORY)
+    recorder.record(EVENTS)
     assert recorder.flush()
     files = [path, path.with_name("history.db-wal")]
     before = [file.read_bytes() for file in files]
@@ -84,7 +87,7 @@ def test_nothing_is_written_while_nothing_happens(path, start):
 
 def test_a_shorter_retention_takes_effect_on_reload(path, start):
     recorder = start()
-    old = [entry(each.at - STORY[0].at - 86400, each.verb, each.subject) for each in STORY]
+    old = [entry(each.at - EVENTS[0].at - 86400, each.verb, each.subject) for each in EVENTS]
     recorder.record([*old, entry(0, "start", subject("new"))])
     assert recorder.flush()
     assert len([*History(path).episodes()]) == 1
@@ -145,13 +148,13 @@ def drop_table(path):
 
 @pytest.mark.parametrize("ruin", [ruin_header, ruin_pages, cut_short, drop_table])
 def test_a_damaged_file_is_set_aside_whole_and_no_entry_is_lost(path, start, ruin):
-    written(path, STORY)
+    written(path, EVENTS)
     ruin(path)
     ruined = path.read_bytes()
     with pytest.raises(K3sprioError, match=r"history\.db is damaged .* Move it away"):
         list(History(path).episodes())
     recorder = start()
-    recorder.record(STORY[:2])
+    recorder.record(EVENTS[:2])
     assert recorder.flush()
     (aside,) = path.parent.glob("history.db.corrupt-*Z")
     assert aside.read_bytes() == ruined
@@ -168,11 +171,11 @@ def test_setting_aside_twice_overwrites_nothing(path):
 
 
 def test_a_file_from_a_newer_release_is_left_untouched(path, start):
-    written(path, STORY)
+    written(path, EVENTS)
     sql(path, f"PRAGMA user_version = {len(schema.MIGRATIONS) + 1}")
     before = path.read_bytes()
     recorder = start(retention="1h")
-    recorder.record(STORY)
+    recorder.record(EVENTS)
     assert "newer k3sprio" in notice_of(recorder)
     recorder.close()
     assert path.read_bytes() == before
@@ -182,30 +185,30 @@ def test_a_file_from_a_newer_release_is_left_untouched(path, start):
 
 def test_a_file_that_an_operator_removes_is_begun_again(path, start):
     recorder = start()
-    recorder.record(STORY)
+    recorder.record(EVENTS)
     assert recorder.flush()
     path.unlink()
-    recorder.record(STORY[:1])
+    recorder.record(EVENTS[:1])
     assert recorder.flush()
     assert (len(History(path).newest()), recorder.notices()) == (1, [])
 
 
 def test_an_operator_may_swap_the_file_for_a_backup(path, start, tmp_path):
-    backup = written(tmp_path / "backup.db", STORY[:3]).path
+    backup = written(tmp_path / "backup.db", EVENTS[:3]).path
     recorder = start()
-    recorder.record(STORY)
+    recorder.record(EVENTS)
     assert recorder.flush()
     moved = path.rename(tmp_path / "moved.db")
     backup.rename(path)
-    recorder.record(STORY[:1])
+    recorder.record(EVENTS[:1])
     assert recorder.flush()
-    assert [len(History(each).newest()) for each in (path, moved)] == [4, len(STORY)]
+    assert [len(History(each).newest()) for each in (path, moved)] == [4, len(EVENTS)]
 
 
 def test_behind_a_lock_the_newest_entries_wait_and_the_loss_is_told(path, start, monkeypatch):
     monkeypatch.setattr(recording, "MAX_WAITING_ENTRIES", 5)
     recorder = start()
-    recorder.record(STORY[:4])
+    recorder.record(EVENTS[:4])
     assert recorder.flush()
     with closing(sqlite3.connect(path)) as rival:
         rival.execute("BEGIN IMMEDIATE")
@@ -223,12 +226,12 @@ import json, resource, sys
 from pathlib import Path
 from k3sprio.history import recorder as recording
 from k3sprio.config.settings import HistoryConfig
-from tests.fast.history.journals import STORY
+from tests.fast.history.journals import EVENTS
 
 recording.RETRY_S = 0.01
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]), resource.RLIM_INFINITY))
 recorder = recording.HistoryRecorder(Path(sys.argv[1]), HistoryConfig())
-recorder.record(STORY)
+recorder.record(EVENTS)
 while not (recorder.flush(0.01) or recorder.notices()):
     pass
 full = recorder.notices()
@@ -244,22 +247,22 @@ def test_a_full_disk_is_a_notice_and_loses_nothing_once_there_is_room(path, room
     (notice,), flushed, later = json.loads(subprocess.check_output(command, timeout=60))
     assert notice.startswith("History is not being recorded")
     assert (flushed, later) == (True, [])
-    assert len(History(path).newest()) == len(STORY)
+    assert len(History(path).newest()) == len(EVENTS)
     assert not list(path.parent.glob("*corrupt*"))
 
 
 def test_on_a_nearly_full_disk_no_file_is_touched_and_all_can_be_read(path, start, monkeypatch):
-    written(path, STORY[:3])
+    written(path, EVENTS[:3])
     before = {file: file.read_bytes() for file in path.parent.iterdir()}
     with monkeypatch.context() as full:
         full.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
         recorder = start()
-        recorder.record(STORY[3:])
+        recorder.record(EVENTS[3:])
         assert notice_of(recorder).endswith("the disk is full")
         assert len(History(path).newest()) == 3
         assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
     assert recorder.flush()
-    assert len(History(path).newest()) == len(STORY)
+    assert len(History(path).newest()) == len(EVENTS)
 
 
 def left_by_a_kill(path, damage):
@@ -274,20 +277,20 @@ def left_by_a_kill(path, damage):
 
 @pytest.mark.parametrize("wal_bytes", [0, 31, 32, 33, 5000, None])
 def test_a_full_disk_may_cut_the_wal_short_anywhere(path, monkeypatch, wal_bytes):
-    written(path, STORY)
+    written(path, EVENTS)
     copy = left_by_a_kill(path, lambda wal: wal[:wal_bytes])
     monkeypatch.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
-    assert len(History(copy).newest()) == len(STORY)
+    assert len(History(copy).newest()) == len(EVENTS)
 
 
 def test_a_damaged_wal_on_a_full_disk_is_read_once_there_is_room(path, monkeypatch):
-    written(path, STORY)
+    written(path, EVENTS)
     copy = left_by_a_kill(path, lambda wal: b"x" * 32 + wal[32:])
     with monkeypatch.context() as full:
         full.setattr(database, "LEAST_FREE_BYTES", 1 << 62)
         with pytest.raises(K3sprioError, match=r"while its disk is full .* Free some space"):
             History(copy).newest()
-    assert len(History(copy).newest()) == len(STORY)
+    assert len(History(copy).newest()) == len(EVENTS)
 
 
 def test_odd_entries_do_not_stop_the_writer(path, start):
@@ -315,9 +318,37 @@ def test_format_version_1_is_read_and_written_on(path, start):
     assert len(history.newest(Filter(search="train"))) == 6
     assert [h["name"] for h in next(history.episodes())["held_back"]] == ["train", "index"]
     recorder = start(retention="5000w")
-    recorder.record([entry(time.time() - STORY[0].at, "reload")])
+    recorder.record([entry(time.time() - EVENTS[0].at, "reload")])
     assert recorder.flush()
     assert (history.last_id(), recorder.notices()) == (16, [])
+
+
+@pytest.mark.parametrize("migrated", [False, True])
+def test_format_version_1_gives_a_whole_report_and_timeline(path, migrated):
+    restore_version_1(path)
+    history = written(path, []) if migrated else History(path)
+    report = history.report(1772323200, 1772324000)
+    assert (report["held_back"][0]["throttled_s"], len(report["kills"])) == (72, 1)
+    assert report["priority"]["owners"][0]["cpu_wait_s"] is None
+    assert "recorded no avoided kills" in " ".join(report_lines(report))
+    assert history.timeline(1772323200, 1772323500, 3).priority == [False, True, False]
+
+
+def test_what_is_saved_is_there_at_the_next_start(path, start):
+    recorder = start()
+    assert recorder.saved == ""
+    recorder.save("first")
+    recorder.save("second")
+    recorder.close()
+    assert start().saved == "second"
+
+
+def test_pruning_keeps_the_stalls_that_came_after_the_last_entry(path, start):
+    recorder = start()
+    recorder.record([*EVENTS[:3], *STALLS])
+    recorder.reload(HistoryConfig())
+    assert recorder.flush()
+    assert History(path).report(START_AT, START_AT + 999)["given"]["throttled_s"] == 35
 
 
 def test_a_migrated_file_has_the_schema_of_a_new_one(path, tmp_path):

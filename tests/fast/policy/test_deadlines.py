@@ -56,7 +56,8 @@ def test_a_pause_of_any_length_is_made_up_for_and_no_more():
 )
 def test_only_the_waiting_that_k3sprio_causes_stops_the_clock(usage, limits, ended_s):
     pod = of_job(limits=amounts(limits))
-    rig = Rig(pod, priority("busy"), usage={"work": usage}, jobs=(JOB,))
+    busy = using(f"{4000 - usage.cpu_millis}m")
+    rig = Rig(pod, priority("busy"), usage={"work": usage, "busy": busy}, jobs=(JOB,))
     assert seconds_until_ended(rig) == pytest.approx(ended_s, abs=8)
 
 

@@ -60,7 +60,7 @@ def test_but_not_one_of_another_namespace_or_request(rig, change):
 
 
 def test_only_the_latest_owners_are_remembered(rig, monkeypatch):
-    monkeypatch.setattr(need, "_MOST_OWNERS", 2)
+    monkeypatch.setattr(need, "MOST_OWNERS", 2)
     for name in "abac":
         run_once(rig, priority(name), "1Gi")
     assert list(rig.plan.state.peaks_bytes) == ["default/a 0", "default/c 0"]

@@ -18,7 +18,7 @@ def described(rig, uid):
 def test_a_paused_pod_runs_when_it_was_said_to():
     rig = Rig(priority("urgent", memory="7Gi"), batch("job", memory="4Gi")).wait(180)
     job = described(rig, "job")
-    assert "other work to end or to use less memory, or else runs in 7m" in "".join(
+    assert "memory that is held by default/urgent, or else runs in 7m" in "".join(
         explain_lines(job)
     )
     assert note(job).startswith("Runs in 7m, or sooner. The batch pool is short of memory")

@@ -10,7 +10,7 @@ def test_the_stored_format(tmp_path):
     write_checkpoint(path, saved)
     stored = {"version": 1, "holds": {}, "day_started_s": 5.0, "written_before_bytes": 7}
     assert (json.loads(path.read_text()), path.stat().st_mode & 0o777) == (
-        stored | {"reservations": {}, "peaks_bytes": {}},
+        stored | {"reservations": {}, "peaks_bytes": {}, "ran_s": {}, "mains_s": -float("inf")},
         0o600,
     )
     assert read_checkpoint(path) == saved
