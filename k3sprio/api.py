@@ -1,6 +1,7 @@
 """What k3sprio offers to programs. docs/api.md describes it; every other module is internal."""
 
 import time
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
@@ -13,11 +14,16 @@ from k3sprio.engine.describe import describe
 from k3sprio.history.reader import History
 from k3sprio.history.records import Episode, Filter, Row
 from k3sprio.history.report import Report
+from k3sprio.kube.client import Api, find_kubeconfig
 from k3sprio.model.errors import Fault, InputError, K3sprioError
+from k3sprio.model.names import title_of
 from k3sprio.model.status import Status, WorkloadStatus
+from k3sprio.model.workloads import Resources
 from k3sprio.simulate.dumps import read_dump
 from k3sprio.simulate.forecast import forecast
+from k3sprio.simulate.live import read_cluster
 from k3sprio.simulate.objects import read_manifests
+from k3sprio.simulate.suggestions import Suggestions, suggest_roles
 
 __all__ = [
     "Client",
@@ -33,10 +39,12 @@ __all__ = [
     "Row",
     "ServiceDownError",
     "Status",
+    "Suggestions",
     "WorkloadStatus",
     "load_config",
     "parse_config",
     "plan",
+    "suggest",
 ]
 
 
@@ -61,3 +69,31 @@ def plan(
     )
     status["notices"] += [f"{file} is empty." for file, documents in read if not documents]
     return status
+
+
+def suggest(
+    *files: str | PathLike[str],
+    config: Config | None = None,
+    kubeconfig: Path | None = None,
+    namespace: str | None = None,
+) -> Suggestions:
+    """A role for each owner that has none, from files or else from the cluster.
+
+    `namespace` is for the manifests that name none, or the only one to look at in the cluster.
+    """
+    used = {}
+    if files:
+        documents = [document for file in files for document in read_manifests(Path(file))]
+    else:
+        documents = [read_cluster(Api(find_kubeconfig(kubeconfig)))]
+        with suppress(K3sprioError):  # without the service, the metrics-server may know
+            for pod in Client().status()["pods"]:
+                if pod["memory_bytes"] is not None:
+                    use = Resources(pod["cpu_millis"] or 0, pod["memory_bytes"])
+                    used[title_of(pod["namespace"], pod["name"])] = use
+    dump = read_dump(documents, namespace, idle_too=True)
+    answer = suggest_roles(dump, layered(config or Config(), dump.config_map), used, time.time())
+    if namespace and not files:
+        for listed in (answer["suggestions"], answer["left_out"]):
+            listed[:] = [each for each in listed if each["namespace"] == namespace]
+    return answer

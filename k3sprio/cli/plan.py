@@ -1,15 +1,55 @@
-"""`plan`: what the service would do, worked out from files."""
+"""`suggest` and `plan`: what to label, and what the service would do. Neither needs it."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from k3sprio.cli.options import ConfigOption, NodeNameOption, parser_of
+from k3sprio.cli.options import ConfigOption, KubeconfigOption, NodeNameOption, parser_of
 from k3sprio.cli.output import JsonFlag, print_json, print_lines
 from k3sprio.model.quantities import parse_bytes
 
 commands = typer.Typer()
+
+
+@commands.command(
+    epilog="Examples:"
+    "\n\nsudo k3sprio suggest"
+    "\n\nk3sprio suggest manifests/*.yaml"
+    "\n\nhelm template my-chart | k3sprio suggest - --json"
+)
+def suggest(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Saved kubectl output, and manifests. - is stdin. Default: the cluster.",
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            help="Only this one of the cluster. With files, for manifests that name none.",
+        ),
+    ] = None,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Propose a role for each workload, with the commands that would give it. Changes nothing."""
+    from k3sprio import api
+    from k3sprio.render.suggestions import suggestion_lines
+
+    answer = api.suggest(
+        *files or (), config=api.load_config(config), kubeconfig=kubeconfig, namespace=namespace
+    )
+    if as_json:
+        print_json(answer)
+    else:
+        print_lines(suggestion_lines(answer))
 
 
 @commands.command(

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from k3sprio.model.names import ROLE_LABEL, title_of
+from k3sprio.model.names import title_of
 from k3sprio.model.printing import printable
 from k3sprio.model.quantities import MIB, cpu_quantity
 from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, RoomStatus, Status, WorkloadStatus
@@ -31,8 +31,7 @@ def status_lines(status: Status, *, everything: bool = False, columns: int = 0) 
         lines += workload_table(pods, columns)
     else:
         lines += [
-            "No priority or batch work. Give a namespace or a pod template a role:",
-            f"  kubectl label namespace NAME {ROLE_LABEL}=batch",
+            "No priority or batch work. To see what to label, run: sudo k3sprio suggest",
         ]
     lines += _hidden_lines(len(status["pods"]) - len(pods), "--all")
     lines += drain_lines(status["drain"]) if status["drain"] else []
@@ -58,6 +57,8 @@ def plan_lines(status: Status) -> list[str]:
         why = f"{pod['reason']}: {pod['message']}"
         rows.append((workload_title(pod), pod["role"], pod["action"], *needs, why))
     lines = [printable(status["summary"]), "", *(table(rows) if pods else ())]
+    if not pods:
+        lines.append("To see what to label, give the same files to k3sprio suggest.")
     lines += _hidden_lines(len(status["pods"]) - len(pods), "--json") + pool_lines(status["pool"])
     return lines + warning_lines(pods) + section("Notices", status["notices"])
 

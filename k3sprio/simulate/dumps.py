@@ -58,6 +58,7 @@ class Dump:
     surroundings: Mapping[str, NamespaceConstraints]  # by namespace
     notices: Sequence[str]
     config_map: Config | None
+    objects: Sequence[Found]
 
     def changed(self, pod: DumpedPod, change: Callable[[Json], Json]) -> DumpedPod:
         """The pod as the service would read it after that change."""
@@ -90,8 +91,13 @@ class _Index:
         return None
 
 
-def read_dump(documents: Iterable[Document], namespace: str | None = None) -> Dump:
-    """`namespace` is for the manifests that name none."""
+def read_dump(
+    documents: Iterable[Document], namespace: str | None = None, *, idle_too: bool = False
+) -> Dump:
+    """`namespace` is for the manifests that name none.
+
+    With `idle_too`, each controller that has no pod gets one, as its template would make it.
+    """
     notices: list[str] = []
     objects = list(_applied(find_objects(documents), notices))
     ours = _our_config_map(objects)
@@ -111,7 +117,8 @@ def read_dump(documents: Iterable[Document], namespace: str | None = None) -> Du
     index, defaults = _Index(objects), creation.Defaults(by_kind)
     around = Resolver(index.find, [each.read(context.read_service) for each in by_kind["Service"]])
     pods = []
-    for found in _pods(objects, around, creation.Autoscalers(by_kind), notices):
+    made = _pods(objects, around, creation.Autoscalers(by_kind), notices)
+    for found in [*made, *(_idle_pods(objects, made, around) if idle_too else ())]:
         filled = replace(found, item=defaults.filled_in(found, surroundings[found.namespace]))
         pods.append(_dumped(filled, around))
     notices += defaults.notices()
@@ -121,7 +128,7 @@ def read_dump(documents: Iterable[Document], namespace: str | None = None) -> Du
     notices += _missing_owners(pods, around)
     nodes = {node.facts.name: node for node in (f.read(_read_node) for f in by_kind["Node"])}
     settings = _read_config_map(ours) if ours else None
-    return Dump(nodes, list(_numbered(pods)), around, surroundings, notices, settings)
+    return Dump(nodes, list(_numbered(pods)), around, surroundings, notices, settings, objects)
 
 
 def _applied(objects: Iterable[Found], notices: list[str]) -> Iterator[Found]:
@@ -242,6 +249,19 @@ def _pods(
                 until = "is suspended until Kueue admits it"
                 notices.append(f"{found} {until}, and is planned as admitted.")
     return pods
+
+
+def _idle_pods(objects: Iterable[Found], pods: Iterable[Found], around: Resolver) -> list[Found]:
+    workloads = (around.complete(found.read(parse_pod)) for found in pods)
+    at_work = {(pod.namespace, owner) for pod in workloads for owner in pod.owners}
+    return [
+        replace(found, item=found.read(templates.template_pod))
+        for found in objects
+        if found.kind in templates.CONTROLLERS
+        and (found.namespace, Owner(found.kind, found.name)) not in at_work
+        and not found.item["metadata"].get("ownerReferences")
+        and not (found.kind == "Job" and found.deployed and found.read(omissions.has_ended))
+    ]
 
 
 def _check_count(found: Found, count: int) -> None:

@@ -14,7 +14,7 @@ from k3sprio.model.workloads import Json
 
 # Other groups reuse the kinds: Longhorn has a Node, Knative a Service and Volcano a Job.
 _BUILT_IN_GROUPS = ("", "apps", "batch", "autoscaling", "scheduling.k8s.io")
-_NOT_AN_OBJECT = "Give plan the output of kubectl get nodes,pods -A -o yaml, or a manifest."
+_NOT_AN_OBJECT = "Give it the output of kubectl get nodes,pods -A -o yaml, or a manifest."
 _HAS_OBJECT = re.compile(r'^kind:|"kind":', re.MULTILINE)
 # What Helm and other tools print between manifests. An object's own keys begin in lower case.
 _REMARK = re.compile(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from k3sprio.kube import templates
+from k3sprio.kube.deadlines import is_active
 from k3sprio.kube.metadata import texts
 from k3sprio.model.errors import quoted
 from k3sprio.model.workloads import Json
@@ -53,6 +54,10 @@ def why_idle(owner: Json) -> str:
         f"is {state}, and no pod of it that runs or waits is in the files, so it is left out. "
         "To plan it, give its manifest in its place."
     )
+
+
+def has_ended(job: Json) -> bool:
+    return not (is_active(job) or templates.is_suspended(job))
 
 
 def unread_workload(found: Found) -> str:

@@ -40,7 +40,7 @@ def test_status_lists_what_matters_and_counts_the_rest(service, k3sprio):
 def test_an_empty_box_shows_how_to_label_work(service, k3sprio):
     service.box.workloads.clear()
     service.settle()
-    assert "k3sprio.io/role=batch" in k3sprio("status").out
+    assert "k3sprio suggest" in k3sprio("status").out
 
 
 def test_status_without_the_service_says_how_to_start_it(k3sprio):
