@@ -14,14 +14,12 @@ from k3sprio.engine.describe import describe
 from k3sprio.history.reader import History
 from k3sprio.history.records import Episode, Filter, Row
 from k3sprio.history.report import Report
-from k3sprio.kube.client import Api, find_kubeconfig
 from k3sprio.model.errors import Fault, InputError, K3sprioError
 from k3sprio.model.names import title_of
 from k3sprio.model.status import Status, WorkloadStatus
 from k3sprio.model.workloads import Resources
 from k3sprio.simulate.dumps import read_dump
 from k3sprio.simulate.forecast import forecast
-from k3sprio.simulate.live import read_cluster
 from k3sprio.simulate.objects import read_manifests
 from k3sprio.simulate.suggestions import Suggestions, suggest_roles
 
@@ -85,6 +83,10 @@ def suggest(
     if files:
         documents = [document for file in files for document in read_manifests(Path(file))]
     else:
+        # The Kubernetes client takes half a second to import.
+        from k3sprio.kube.client import Api, find_kubeconfig
+        from k3sprio.simulate.live import read_cluster
+
         documents = [read_cluster(Api(find_kubeconfig(kubeconfig)))]
         with suppress(K3sprioError):  # without the service, the metrics-server may know
             for pod in Client().status()["pods"]:

@@ -42,7 +42,7 @@ class Stalls:
         }
         for uid, waits_s in accounts.new_waits_s.items():
             for wait, waited_s in waits_s.items():
-                if not waited_s and (uid, wait) in self._measured:
+                if not (waited_s or (wait is not Wait.PENDING and self._is_first(uid, wait))):
                     continue
                 key = (
                     uid,
@@ -56,6 +56,7 @@ class Stalls:
                 self._sums[key].last_s = now_s
                 self._sums[key].waited_s += waited_s
         self._planned_s = now_s
+        has_news = has_news or any(self._is_first(uid, wait) for uid, wait, _ in self._sums)
         self._news_s = now_s if has_news else self._news_s
 
         is_long = any(each.waited_s >= _LONG_WAIT_S for each in self._sums.values())

@@ -50,6 +50,7 @@ class _Told:
     container_ids: tuple[str, ...] = ()  # of those that ran when any last did
     gated: bool = False
     claims: bool = False
+    created_s: float | None = None  # of priority work that was seen before it ran
     started: bool = False
     ended: bool = False
     restarts: Mapping[str, int] = field(default_factory=dict)  # by container
@@ -215,9 +216,14 @@ class _Story:
         told, why = self._told, self._decision.why
         if claims and not told.claims:
             yield self._because(Verb.PRIORITY_START, why)
-        if claims and why.reason is not Reason.STARTING and not told.started:
+        if told.created_s is None and Wait.PENDING in self._account.waits_s:
+            told.created_s = self._now_s - self._account.waits_s[Wait.PENDING]
+        # It can come and go between two plans.
+        has_run = told.created_s is not None and why.reason in (Reason.EXITED, Reason.FINISHED)
+        has_run = has_run and any(each.exit_code is not None for each in self._workload.containers)
+        if not told.started and (has_run or (claims and why.reason is not Reason.STARTING)):
             told.started = True
-            took_s = self._account.waits_s.get(Wait.PENDING)
+            took_s = None if told.created_s is None else self._now_s - told.created_s
             yield self._because(Verb.PRIORITY_RUNNING, why, duration_s=took_s)
         if told.claims and not claims:
             yield self._because(

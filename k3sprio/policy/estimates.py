@@ -7,7 +7,6 @@ pods share the rest equally, and each end admits the queued pods that then fit.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import NamedTuple
 
 from k3sprio.model.plans import Account, Action, Decision, Plan, Run
@@ -82,8 +81,8 @@ def _work(decision: Decision, snapshot: Snapshot, plan: Plan, cause: Cause, due_
     elif runs := accounts.runs.get(key := runs_key(workload)):
         counted = f"{len(runs)} earlier run{'s' * (len(runs) > 1)} of {key}"
         if lefts_s := _lefts_s(runs, accounts.by_uid.get(workload.uid, Account())):
-            work.cpus = median(run.cpu_s / run.ran_s for run in runs)
-            work.left_s, work.basis = median(lefts_s), counted
+            work.cpus = _median([run.cpu_s / run.ran_s for run in runs])
+            work.left_s, work.basis = _median(lefts_s), counted
         else:
             work.basis = f"it has outlasted {counted}"
     else:
@@ -101,6 +100,12 @@ def _lefts_s(runs: Sequence[Run], so_far: Account) -> list[float]:
     ]
     lefts_s = [run.ran_s * (1 - share) for run, share in zip(runs, done, strict=True) if share < 1]
     return lefts_s or [0.0] * (min(done) <= _OVERRUN)
+
+
+def _median(values: Sequence[float]) -> float:
+    """The module `statistics` would cost the service memory."""
+    ordered, middle = sorted(values), len(values) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
 
 
 def _play(works: Sequence[_Work], spare_cpus: float) -> None:

@@ -55,11 +55,6 @@ def answer_lines(pod: WorkloadStatus) -> list[str]:
         sentences.append(
             f"{ahead} {'pod is' if ahead == 1 else 'pods are'} ahead of it in the queue"
         )
-    basis = pod["estimate_basis"]
-    if pod["ends_in_s"] is not None:
-        sentences.append(f"{estimate_text(pod)}, going by {basis}")
-    elif basis:
-        sentences += [estimate_text(pod), f"There is no estimate of its end, since {basis}"]
     if (pending_s := pod["pending_s"]) is not None:
         took = duration(pending_s, tenths=True)
         sentences.append(
@@ -67,4 +62,9 @@ def answer_lines(pod: WorkloadStatus) -> list[str]:
             if pod["is_pending"]
             else f"It took {took} from its creation until it ran"
         )
-    return [f"{each}." for each in (*sentences, waits_text(pod)) if each]
+    sentences.append(waits_text(pod))
+    if pod["ends_in_s"] is not None:
+        sentences.append(f"{estimate_text(pod)}, going by {pod['estimate_basis']}")
+    elif basis := pod["estimate_basis"]:
+        sentences += [estimate_text(pod), f"There is no estimate of its end, since {basis}"]
+    return [f"{each}." for each in sentences if each]

@@ -126,7 +126,7 @@ def _written(report: Report) -> Iterator[str]:
     rate = f" ({size(per_day)} a day)" if per_day else ""
     yield f"The node wrote {size(written_bytes) if written_bytes else 'nothing'} to swap{rate}"
     if pushed_bytes := swap["pushed_bytes"]:
-        unwritten = "; zswap or an earlier copy saved the rest" * (pushed_bytes > written_bytes)
+        unwritten = "; the rest went to zswap or had a copy" * (pushed_bytes > written_bytes)
         yield f"k3sprio swapped out {size(pushed_bytes)} of batch memory{unwritten}"
 
 

@@ -151,6 +151,8 @@ def workload_table(pods: Sequence[WorkloadStatus], columns: int = 0) -> list[str
     explained = [heading]
     for line, pod in zip(lines, pods, strict=True):
         sentence = printable(pod["message"])
+        if pod["blockers"] and pod["blockers"][0] not in pod["message"]:
+            sentence += printable(f". It waits for {pod['waits_for']}")
         if width + len(sentence) <= columns:
             explained.append(line.ljust(width) + sentence)
         elif pod["role"] == "batch" and pod["reason"] != "room" and len(pods) <= _MOST_EXPLAINED:
@@ -241,14 +243,12 @@ def _blocker_lines(pods: Sequence[WorkloadStatus]) -> list[str]:
             pod["role"],
             *cpu_and_memory(pod["ledger"]),
             size(pod["memory_bytes"]),
-            pod["estimate_basis"]
-            if pod["ends_in_s"] is None
-            else f"in about {rough(pod['ends_in_s'])}",
+            rough(pod["ends_in_s"]),
         )
         for pod in pods
     ]
-    heading = ("WORKLOAD", "ROLE", "CPU REQUEST", "RAM REQUEST", "RAM USED", "ENDS")
-    return table([heading, *rows], right=(2, 3, 4))
+    heading = ("WORKLOAD", "ROLE", "CPU REQUEST", "RAM REQUEST", "RAM USED", "ENDS IN")
+    return table([heading, *rows], right=range(2, 6))
 
 
 def _container_lines(pod: WorkloadStatus) -> list[str]:

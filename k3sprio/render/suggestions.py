@@ -23,9 +23,8 @@ def suggestion_lines(answer: Suggestions) -> list[str]:
     lines += section("To apply this, run these commands. They restart no pod.", commands)
     rules = [f"  - {_flow(each['rule'])}" for each in found if each["rule"]]
     if unmatched := len(commands) - len(rules):
-        rules.append(
-            f"  # No rule can name {counted(unmatched, 'pod')} with no owner and no labels of its own."
-        )
+        pods = counted(unmatched, "pod")
+        rules.append(f"  # No rule can name {pods} with no owner and no labels of its own.")
     heading = f"Or add these rules to {CONFIG_FILE}, and run: sudo systemctl reload k3sprio"
     lines += section(heading, ["rules:", *rules] if len(commands) > unmatched else [])
     closing = "Nothing was changed." if commands else "There is nothing to label."

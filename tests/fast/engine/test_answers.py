@@ -201,3 +201,11 @@ def test_what_is_swapped_out_shows_as_written_at_once(tmp_path):
     site.wait(5).usage["job"] = using(0, "1Gi", swap="5Gi")
     site.node = node(swap=Swap(16 << 30, written_bytes=5 << 30))
     assert "The node wrote 5.0Gi to swap k3sprio swapped out 5.0Gi" in site.wait(5).text()
+
+
+def test_a_pod_that_comes_and_goes_between_two_plans_has_started(tmp_path):
+    site = Site(tmp_path, priority("ping", **WAITING))
+    done = in_phase(site.workloads["ping"], Phase.FINISHED)
+    site.workloads["ping"] = replace(done, containers=(replace(done.containers[0], exit_code=0),))
+    figures = site.wait(3).report()["priority"]
+    assert (figures["startup_max_s"], figures["unstarted"]) == (3, 0)
