@@ -12,7 +12,7 @@ unset PYTHONPATH PYTHONHOME
 usage() {
     cat <<'END'
 sudo ./install.sh [FLAGS]       install or upgrade; FLAGS go to `k3sprio install`, such as
-                                --dry-run, --yes, --no-restart, --swap file:8Gi, --encrypt-swap
+                                --dry-run, --yes, --no-restart, --swap file:8Gi
 ./install.sh --demo [FLAGS]     run `k3sprio demo`; needs no root and no cluster
 ./install.sh --bundle ARCH [PYTHON]
                                 pack an offline installer for x86_64 or arm64, and for the

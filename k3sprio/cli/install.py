@@ -48,7 +48,7 @@ _timeout_s = parser_of(parse_duration_s, "--timeout")
 
 @commands.command(
     epilog="Examples:\n\nsudo k3sprio install\n\n"
-    "sudo k3sprio install --swap file:8Gi --encrypt-swap --yes\n\n"
+    "sudo k3sprio install --swap file:8Gi --yes\n\n"
     "k3sprio install --root /mnt/image --k3s-version v1.33.4+k3s1 --yes"
 )
 def install(
@@ -63,7 +63,8 @@ def install(
         Path | None, typer.Option(metavar="DIR", help="Where the swap file goes (/var/lib).")
     ] = None,
     encrypt_swap: Annotated[
-        bool | None, typer.Option(help="Encrypt the swap file with a new random key at each boot.")
+        bool | None,
+        typer.Option(help="Let pods use only encrypted swap (the default), or any swap."),
     ] = None,
     swap_behavior: Annotated[
         str | None, typer.Option(metavar="NAME", help="For the kubelet: NoSwap or LimitedSwap.")
@@ -130,7 +131,7 @@ def uninstall(
     no_restart: _NoRestart = False,
     purge: Annotated[bool, typer.Option("--purge", help="Delete the history too.")] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on even if swapped or queued work will not fit.")
+        bool, typer.Option("--force", help="Go on, and kill the pods that do not fit without swap.")
     ] = False,
     timeout: _Timeout = "5m",
     root: RootOption = None,

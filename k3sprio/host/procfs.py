@@ -6,7 +6,7 @@ image under --root has its own.
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class SwapArea:
     path: Path
     size_bytes: int | None  # None in an image whose files do not tell
     used_bytes: int = 0
+    priority: int = 0
 
     @property
     def is_zram(self) -> bool:
@@ -89,7 +90,7 @@ class Procfs:
         if (text := self.read("swaps")) is None:
             return None
         return [
-            SwapArea(Path(row[0]), int(row[2]) * KIB, int(row[3]) * KIB)
+            SwapArea(Path(row[0]), int(row[2]) * KIB, int(row[3]) * KIB, int(row[4]))
             for row in table_rows(text)
             if row[2].isdigit()
         ]
@@ -99,6 +100,12 @@ class Procfs:
             filesystem, source, *more_options = row[row.index("-") + 1 :]
             options = tuple(",".join([row[5], *more_options]).split(","))
             yield Mount(Path(row[4]), filesystem, source, row[2], options)
+
+
+def mount_holding(mounts: Iterable[Mount], path: Path) -> Mount:
+    """The last one that was mounted at the nearest folder above. The path has no links."""
+    above = [Mount(Path("/"), "auto", ""), *(m for m in mounts if path.is_relative_to(m.point))]
+    return sorted(above, key=lambda mount: len(mount.point.parts))[-1]
 
 
 def pressure_field(text: str, line: str, field: str) -> float:

@@ -2,8 +2,9 @@
 
 import os
 import re
+import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -194,6 +195,12 @@ class Machine:
     def release_restraints(self) -> None:
         assert self.live
         release_restraints()
+
+    def kill(self, pids: Iterable[int]) -> None:
+        assert self.live
+        for pid in filter(None, pids):  # 0 stands for a process in another namespace
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def now_s(self) -> float:
         return time.monotonic()

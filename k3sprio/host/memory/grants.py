@@ -3,7 +3,8 @@
 The runtime writes the kubelet's zero several times while a container starts, and again on a
 resize. A container that bursts at once is killed unless each write is answered within
 milliseconds, so this runs on inotify in a worker of its own. The limits outlive the service: a pod
-that lives partly in swap would be killed without its own.
+that lives partly in swap would be killed without its own. So does the limit of all pods together,
+which is in force before any container gets swap.
 """
 
 import math
@@ -13,8 +14,10 @@ from dataclasses import dataclass
 
 from inotify_simple import INotify, flags
 
-from k3sprio.host.cgroup.tree import CRUN_SUBGROUP, Cgroup
+from k3sprio.host.cgroup.tree import CRUN_SUBGROUP, ROOT, Cgroup, kubepods
 from k3sprio.host.cgroup.writer import SWAP_MAX, set_swap_limit
+from k3sprio.host.memory.pods_limit import own_limit_bytes, save_limit, saved_limit
+from k3sprio.host.memory.swap import pods_limit_bytes
 from k3sprio.host.procfs import PAGE_BYTES
 from k3sprio.host.systemd import Systemd
 from k3sprio.model.quantities import UNLIMITED_BYTES
@@ -35,9 +38,11 @@ def limit_text(size_bytes: int) -> str:
 
 
 class Grants:
-    def __init__(self, systemd: Systemd) -> None:
-        self._systemd = systemd
+    def __init__(self, systemd: Systemd, root: Cgroup = ROOT) -> None:
+        self.pods_limit_bytes: int | None = None  # which keeps them out of plain swap
+        self._systemd, self._root = systemd, root
         self._wanted: Mapping[Cgroup, Grant] = {}
+        self._is_new = True  # and has to look at what an earlier run left
         self._inotify = INotify()
         self._watches: dict[int, tuple[Cgroup, Cgroup] | None] = {}  # a file's pod and cgroup
         self._persisted: set[Cgroup] = set()
@@ -46,14 +51,16 @@ class Grants:
 
     def want(self, grants: Mapping[Cgroup, Grant]) -> None:
         """By the pod's cgroup, which need not exist yet."""
-        if grants != self._wanted:
-            self._wanted = grants
+        limit_bytes = pods_limit_bytes(self._root)
+        if self._is_new or (grants, limit_bytes) != (self._wanted, self.pods_limit_bytes):
+            self._is_new = False
+            self.pods_limit_bytes, self._wanted = limit_bytes, dict(grants)
             self._worker.wake()
 
     def _run(self, worker: Worker) -> None:
         swept = None
         while not worker.stopped:
-            timeout_s = _SWEEP_EVERY_S if self._wanted else math.inf
+            timeout_s = _SWEEP_EVERY_S if self._wanted or self._watches else math.inf
             sweep = (
                 not worker.poll([self._inotify.fileno()], timeout_s) or swept is not self._wanted
             )
@@ -70,6 +77,11 @@ class Grants:
         """Each watch is set before the read that it backs up, so nothing falls in between."""
         stale, self._watches = self._watches, {}
         seen = set()
+        if self.pods_limit_bytes is not None or saved_limit(self._root):
+            for top in filter(self._watch_down_to, kubepods(self._root)):
+                self._watch(f"{top.path}/{SWAP_MAX}", flags.MODIFY, (top, top))
+                self._grant(top, top)
+                seen.add(top)
         for pod in self._wanted:
             if not self._watch_down_to(pod):
                 continue
@@ -104,7 +116,18 @@ class Grants:
             pass  # out of watches: the sweeps have to do
         return True
 
+    def _limit_all_pods(self, top: Cgroup) -> None:
+        if (found := top.read(SWAP_MAX)) is None:
+            return
+        if not saved_limit(self._root):
+            save_limit(self._root, found)
+        limits = (own_limit_bytes(self._root), self.pods_limit_bytes)
+        size_bytes = min((each for each in limits if each is not None), default=UNLIMITED_BYTES)
+        self._set(top, found, limit_text(size_bytes), durable=True)
+
     def _grant(self, pod: Cgroup, cgroup: Cgroup) -> None:
+        if pod in kubepods(self._root):
+            self._limit_all_pods(pod)
         if not (grant := self._wanted.get(pod)) or (found := cgroup.read(SWAP_MAX)) is None:
             return
         # The pod's own limit is only there to bound the sum of its containers.
@@ -113,12 +136,14 @@ class Grants:
         ):
             return
         value = limit_text(grant.size_bytes)
+        if grant.size_bytes or found != value:  # zero is the kubelet's own value
+            durable = cgroup == pod or any(each in cgroup.name for each in grant.durable)
+            self._set(cgroup, found, value, durable=durable)
+
+    def _set(self, cgroup: Cgroup, found: str, value: str, *, durable: bool) -> None:
         if found != value:
             self._persisted.discard(cgroup)
             set_swap_limit(cgroup, value)
-        elif not grant.size_bytes:
-            return  # the kubelet's own value
-        durable = cgroup == pod or any(each in cgroup.name for each in grant.durable)
         if durable and cgroup.unit and cgroup not in self._persisted:
             self._persisted.add(cgroup)
             self._systemd.persist(cgroup.unit, "MemorySwapMax", value.replace("max", "infinity"))

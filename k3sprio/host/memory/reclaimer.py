@@ -15,6 +15,7 @@ from k3sprio.runtime.worker import Worker
 
 _STEP_BYTES = 16 * MIB  # small, so that a change of plan takes effect soon
 _NICENESS = 10
+_WRITEBACK_POLL_S, _WRITEBACK_POLLS = 0.02, 100
 _CLEAN_PER_DIRTY = 8  # in a mapping that counts as copied
 _TIMED_STEPS, _LEAST_TIMED_BYTES = 64, 128 * MIB  # the first steps may only fill zswap
 
@@ -62,6 +63,15 @@ class Reclaimer:
     def _write_out(self, cgroup: Cgroup, size_bytes: int) -> int:
         began_s, slots_bytes = time.monotonic(), _slots_bytes(cgroup)
         freed_bytes = self._step(cgroup, size_bytes)
+        # Behind dm-crypt the kernel gives up while its writes are under way. The next try frees
+        # those pages.
+        before_bytes = slots_bytes
+        for _ in range(_WRITEBACK_POLLS):
+            if freed_bytes > 0 or not (cgroup in self._goals and _is_writing(cgroup, before_bytes)):
+                break
+            before_bytes = _slots_bytes(cgroup)
+            time.sleep(_WRITEBACK_POLL_S)
+            freed_bytes = self._step(cgroup, size_bytes)
         took_s = time.monotonic() - began_s
         if 0 < freed_bytes <= 2 * (_slots_bytes(cgroup) - slots_bytes):  # not just copies
             self._note_speed(freed_bytes, took_s)
@@ -103,6 +113,12 @@ def _copied_mappings(pid: int) -> Iterator[range]:
         is_copied = mapping.clean_bytes >= _CLEAN_PER_DIRTY * mapping.dirty_bytes
         if is_copied and mapping.is_worth_paging_out(mapping.clean_bytes):
             yield mapping.addresses
+
+
+def _is_writing(cgroup: Cgroup, earlier_slots_bytes: int) -> bool:
+    """Whether pages have got slots since then, or are still on their way to the disk."""
+    writeback_bytes = number_after("file_writeback ", cgroup.read("memory.stat"))
+    return writeback_bytes > 0 or _slots_bytes(cgroup) > earlier_slots_bytes
 
 
 def _slots_bytes(cgroup: Cgroup) -> int:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from k3sprio import __version__
 from k3sprio.model import names
+from k3sprio.model.quantities import MIB, human_bytes
 from k3sprio.setup.doctor.findings import Finding, failure, passed, warning
 from k3sprio.setup.doctor.platform_checks import check_writable
 from k3sprio.setup.install.entries import read_entry
 from k3sprio.setup.install.payload import PROGRAM, SWAP_UNIT, unit_dir
-from k3sprio.setup.install.record import RECORD_FILE, Record
+from k3sprio.setup.install.record import RECORD_FILE, Record, SwapLayout
 from k3sprio.setup.machine import CGROUPS, Machine
 from k3sprio.setup.swap import own_swap
 from k3sprio.setup.system.distribution import sudo_finds
@@ -48,9 +49,21 @@ def check_install(machine: Machine, record: Record | None) -> Iterator[Finding]:
     elif not own_swap.is_on(machine, record.installation.swap):
         fix = f"See why with `journalctl -u {SWAP_UNIT}`, then run `k3sprio install`."
         yield failure("swap", "The swap that k3sprio sets up is not on.", fix)
+    elif machine.privileged:
+        yield from _check_parts(machine, record.installation.swap)
     if machine.exists(stray := ADMIN_UNITS / names.UNIT):
         message = f"{stray} hides the installed unit, and makes k3s-uninstall.sh give up."
         yield warning("install", message, "Remove it, and put your changes in a drop-in.")
+
+
+def _check_parts(machine: Machine, layout: SwapLayout) -> Iterator[Finding]:
+    size_bytes, whole_bytes = own_swap.files_bytes(machine, layout), layout.file_mib * MIB
+    if 0 < size_bytes < whole_bytes:
+        message = (
+            f"The swap in {layout.file} has {human_bytes(size_bytes)} of its "
+            f"{human_bytes(whole_bytes)}, since its disk is too full for the rest."
+        )
+        yield warning("swap", message, "Free some disk space, and it grows again.")
 
 
 def check_program(machine: Machine) -> Iterator[Finding]:

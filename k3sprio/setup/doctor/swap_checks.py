@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from k3sprio.host.features import cgroup_without_writeback, zswap_is_on
+from k3sprio.host.memory.swap import FAILURE_FILE, pods_limit_bytes
 from k3sprio.host.procfs import PAGE_BYTES, SwapArea
 from k3sprio.model.quantities import human_bytes
-from k3sprio.setup.doctor.findings import Finding, passed, warning
+from k3sprio.setup.doctor.findings import Finding, failure, passed, warning
+from k3sprio.setup.install.payload import SWAP_UNIT
 from k3sprio.setup.install.record import SwapChoice
 from k3sprio.setup.k3s.service import KubeletService
 from k3sprio.setup.machine import Machine
@@ -23,20 +25,36 @@ def check_swap(machine: Machine) -> Iterator[Finding]:
         return
     yield _check_size(machine, areas)
     yield from _check_zfs_cache(machine)
+    yield from _check_encryption(machine, areas)
     on_disk = storage.disk_swap(machine)
     if not on_disk or machine.container:  # which cannot see the host's devices
         return
-    if bare := [str(p) for p in on_disk if not storage.rests_on(machine, p, storage.ENCRYPTED)]:
-        message = f"Batch pods' memory is swapped to {', '.join(bare)} unencrypted."
-        yield warning("swap-encryption", message, _file_fix(machine, "--encrypt-swap"))
-    else:
-        yield passed("swap-encryption", "Disk swap is encrypted.")
     written = _written_per_day(machine)
     if any(storage.is_on_sd_card(machine, path) for path in on_disk):
         fix = "Move it with `k3sprio install --swap-dir DIR`, or set swap.daily-write-budget."
         yield warning("swap-wear", f"Swap is on an SD card, which it wears out. {written}", fix)
     else:
         yield passed("swap-wear", written)
+
+
+def _check_encryption(machine: Machine, areas: list[SwapArea]) -> Iterator[Finding]:
+    name = "swap-encryption"
+    plain = ", ".join(str(area.path) for area in storage.plain_areas(machine, areas))
+    if why := machine.peek(FAILURE_FILE):
+        fix = f"See `journalctl -u {SWAP_UNIT}`, then run `systemctl restart {SWAP_UNIT}`."
+        yield failure(name, f"{why}, so pods get no disk swap from it.", fix)
+    elif not plain:
+        if storage.disk_bytes(areas):
+            yield passed(name, "Disk swap is encrypted.")
+    elif not storage.barred_areas(machine, areas):
+        message = f"As was chosen, pods' memory is swapped to {plain} unencrypted."
+        yield warning(name, message, _file_fix(machine, "--encrypt-swap"))
+    elif pods_limit_bytes(machine.cgroups):
+        yield passed(name, f"Pods are kept out of {plain}, which is not encrypted.")
+    else:
+        fix = "Run `sudo k3sprio install`, which adds encrypted swap, or add --no-encrypt-swap."
+        message = f"Pods get no swap, since the kernel would first use {plain}, unencrypted."
+        yield warning(name, message, fix)
 
 
 def check_hazards(machine: Machine) -> Iterator[Finding]:

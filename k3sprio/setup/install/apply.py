@@ -15,7 +15,7 @@ from k3sprio.setup.install.entries import (
     save_record,
 )
 from k3sprio.setup.install.plan import InstallPlan
-from k3sprio.setup.install.record import NO_LAYOUT, RECORD_FILE, Fallback, Record
+from k3sprio.setup.install.record import NO_LAYOUT, RECORD_FILE, Fallback, Record, SwapLayout
 from k3sprio.setup.install.steps import Say, Steps, handling, trying_to
 from k3sprio.setup.k3s.restart import wait_until
 from k3sprio.setup.machine import Machine
@@ -113,13 +113,23 @@ def _rollback_steps(
     if machine.live:
         if not earlier and machine.exists(names.RUN_DIR):  # the service has run
             yield lambda machine, say: teardown.withdraw(machine, record.installation, say)
-        yield Steps(old_swaps=[swap for swap in record.swaps if swap != layout]).take
+        added = [swap for swap in record.swaps if not _is_kept(machine, swap, layout)]
+        yield Steps(spare=taken.spare if added else NO_LAYOUT, old_swaps=added).take
     changes = find_changes(machine, dict(reversed(fallback.files.items())))
     yield Steps(changes=changes, reload=taken.reload).take
     if machine.live:
-        yield Steps(new_swap=NO_LAYOUT if own_swap.is_on(machine, layout) else layout).take
+        is_whole = own_swap.is_on(machine, layout) and not taken.old_swaps
+        yield Steps(
+            new_swap=NO_LAYOUT if is_whole else layout, remove_spare=taken.remove_spare
+        ).take
         yield Steps(restart=taken.restart).take
         yield Steps(start_service=bool(earlier) and taken.start_service).take
+
+
+def _is_kept(machine: Machine, swap: SwapLayout, earlier: SwapLayout) -> bool:
+    """Whether removing it would only remove the earlier swap, which has the same file."""
+    has_replaced = own_swap.is_on(machine, swap) or not own_swap.is_on(machine, earlier)
+    return swap == earlier or bool(swap.file and swap.file == earlier.file and not has_replaced)
 
 
 def _await_webhook(machine: Machine, record: Record) -> list[str]:

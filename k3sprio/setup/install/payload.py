@@ -5,6 +5,7 @@ import sysconfig
 from pathlib import Path
 
 import k3sprio
+from k3sprio.host.memory.swap import ALLOW_PLAIN_SWAP
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB
@@ -12,11 +13,13 @@ from k3sprio.setup.install.record import NO_LAYOUT, Entries, Entry, Installation
 from k3sprio.setup.k3s.service import KubeletService, k3s_drop_in
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import storage
-from k3sprio.setup.swap.sizing import ASSUMED_MEMORY_BYTES, kept_free_percent
+from k3sprio.setup.swap.disk_room import DiskThresholds
+from k3sprio.setup.swap.sizing import ASSUMED_MEMORY_BYTES
 from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR_UNITS, quote
 
 PROGRAM = Path("/usr/local/bin/k3sprio")
 SWAP_UNIT = "k3sprio-swap.service"
+RESIZE_UNIT = "k3sprio-swap-resize.service"
 SWAP_SCRIPT = Path("/usr/local/lib/k3sprio/swap")
 OWN_KUBELET_DIR = names.CONFIG_FILE.parent / "kubelet.conf.d"
 _ENABLED = ADMIN_UNITS / "multi-user.target.wants"
@@ -56,15 +59,17 @@ def build_payload(
     kubelet: KubeletService,
     installation: Installation,
     program: Path | None,
-    image_gc_percent: int | None,
+    thresholds: DiskThresholds,
 ) -> Entries:
     """In an order that leaves a node that boots, wherever a power cut falls."""
     units = unit_dir(machine)
     files: Entries = {PROGRAM: Entry(link=str(program))} if program else {}
     files |= _kubelet_files(kubelet, installation.swap_behavior)
     files |= _protection(kubelet, storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES)
+    if installation.swap_choice.allow_plain:
+        files[ALLOW_PLAIN_SWAP] = _text("# While this file exists, pods may use unencrypted swap.")
     if installation.swap != NO_LAYOUT:
-        files |= _swap_files(installation.swap, units, kept_free_percent(image_gc_percent))
+        files |= _swap_files(installation.swap, units, thresholds)
     files[Path("/etc/sysusers.d/k3sprio.conf")] = _copy("k3sprio.sysusers")
     variables = {"KUBECONFIG": str(installation.kubeconfig)}
     variables |= {"K3SPRIO_NODE_NAME": kubelet.node_name} if kubelet.node_name else {}
@@ -148,13 +153,16 @@ def swap_environment(layout: SwapLayout) -> dict[str, str]:
     }
 
 
-def _swap_files(layout: SwapLayout, units: Path, free_percent: int) -> Entries:
-    lines = _environment(swap_environment(layout))
+def _swap_files(layout: SwapLayout, units: Path, thresholds: DiskThresholds) -> Entries:
+    files: Entries = {SWAP_SCRIPT: _copy("swap", 0o755)}
+    unit, service = [], _environment(swap_environment(layout))
     if layout.file:
-        lines.append(f"Environment=FREE_PERCENT={free_percent}")  # should a boot have to make it
-        lines[:0] = ["[Unit]", f"RequiresMountsFor={quote(str(layout.file.parent))}", ""]
-    return {
-        SWAP_SCRIPT: _copy("swap", 0o755),
-        units / f"{SWAP_UNIT}.d/10-layout.conf": _text(*lines),
-        **_enabled_unit(SWAP_UNIT, units),
-    }
+        unit = ["[Unit]", f"RequiresMountsFor={quote(str(layout.file.parent))}"]
+        service.append(f"Environment=FREE_PERCENT={thresholds.free_percent}")
+    if layout.file and thresholds.low_percent:
+        unit.append(f"Wants={RESIZE_UNIT}")
+        low = f"Environment=LOW_PERCENT={thresholds.low_percent}"
+        files[units / f"{RESIZE_UNIT}.d/10-layout.conf"] = _text(*service, low)
+        files[units / RESIZE_UNIT] = _copy(RESIZE_UNIT)
+    files[units / f"{SWAP_UNIT}.d/10-layout.conf"] = _text(*unit, *service)
+    return files | _enabled_unit(SWAP_UNIT, units)

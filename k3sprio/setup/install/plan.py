@@ -8,9 +8,11 @@ from pathlib import Path
 
 from k3sprio import __version__
 from k3sprio.config.loading import parse_config
+from k3sprio.host.memory.swap import ALLOW_PLAIN_SWAP
 from k3sprio.kube.client import ApiError
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.quantities import MIB
 from k3sprio.setup import cluster
 from k3sprio.setup.doctor import host_checks, kubelet_checks, swap_checks
 from k3sprio.setup.doctor.cluster_checks import check_nodes
@@ -25,6 +27,7 @@ from k3sprio.setup.install.record import (
     Installation,
     Record,
     SwapChoice,
+    SwapLayout,
     load_record,
 )
 from k3sprio.setup.install.steps import (
@@ -39,6 +42,7 @@ from k3sprio.setup.k3s.restart import Target
 from k3sprio.setup.k3s.service import KubeletService, find_kubelet, without_us
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import own_swap, storage
+from k3sprio.setup.swap.disk_room import DiskThresholds, thresholds_of
 from k3sprio.setup.system.units import DROP_IN, Units
 
 
@@ -88,15 +92,15 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
     kubelet = without_us(machine, locate_kubelet(machine, last, request.unit, request.k3s_version))
     warnings += _warnings(kubelet_checks.check_files(machine, kubelet))
 
-    settings, choice = read_kubelet_settings(machine, kubelet), _swap_choice(request, last)
-    shared = any(storage.on_one_filesystem(machine, choice.folder, d) for d in kubelet.image_dirs)
-    image_gc_percent = settings.image_gc_percent if shared else None
+    settings, choice = read_kubelet_settings(machine, kubelet), _swap_choice(machine, request, last)
+    thresholds = thresholds_of(machine, kubelet, settings, choice.folder)
     layout = last.swap if last else NO_LAYOUT
     theirs = [area.path for area in own_swap.split_areas(machine, layout)[1]]
     # What kept a file from being made may be gone, if swap is asked for again.
     is_asked_again = (request.swap or request.swap_dir) and not layout.file
-    if not last or choice != last.swap_choice or is_asked_again:
-        layout, notes = own_swap.plan_layout(machine, choice, layout, image_gc_percent)
+    is_outdated = not last or choice != last.swap_choice
+    if is_outdated or is_asked_again or own_swap.falls_short(machine, choice, layout):
+        layout, notes = own_swap.plan_layout(machine, choice, layout, thresholds)
         warnings += notes
     warnings += _warnings(
         swap_checks.check_hazards(machine),
@@ -116,7 +120,7 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
         swap=layout,
     )
     program, notes = _program(machine)
-    payload = build_payload(machine, kubelet, installation, program, image_gc_percent)
+    payload = build_payload(machine, kubelet, installation, program, thresholds)
     installation = installation.model_copy(update={"files": tuple(payload)})
     changes = find_changes(machine, payload | _stale(record, payload, kubelet))
     after, settings = settings_after(machine, kubelet, changes)
@@ -126,15 +130,17 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
         kubelet_checks.check_eviction(settings),
     )
     plan = InstallPlan(record, installation, Steps(changes=changes), False, warnings)
-    winner = settings.swap.behavior
-    return _on_running_node(machine, request, plan, kubelet, winner) if machine.live else plan
+    if not machine.live:
+        return plan
+    plan = replace(plan, steps=_live_steps(machine, plan, thresholds))
+    return _on_running_node(machine, request, plan, kubelet, settings.swap.behavior)
 
 
 def _on_running_node(
     machine: Machine, request: Request, plan: InstallPlan, kubelet: KubeletService, behavior: str
 ) -> InstallPlan:
-    """With the steps beyond writing files. The swap behaviour is the one that will win."""
-    record, steps, warnings = plan.record, _live_steps(machine, plan), [*plan.warnings]
+    """With the restart, if one is needed. The swap behaviour is the one that will win."""
+    record, steps, warnings = plan.record, plan.steps, [*plan.warnings]
     api = machine.api(plan.installation.kubeconfig)
     target = Target(kubelet.unit, api, kubelet.node_name, request.timeout_s)
     was_owed, resuming = bool(record and record.restart_owed), bool(record and record.unfinished)
@@ -175,13 +181,16 @@ def _warnings(*checks: Iterable[Finding]) -> list[str]:
     return [str(finding) for finding in findings if finding.level is Level.WARN]
 
 
-def _swap_choice(request: Request, last: Installation | None) -> SwapChoice:
+def _swap_choice(machine: Machine, request: Request, last: Installation | None) -> SwapChoice:
     earlier = last.swap_choice if last else SwapChoice()
     sized = request.swap or earlier
-    kept_encryption = earlier.encrypt and sized.mode in ("auto", "file")
-    encrypt = kept_encryption if request.encrypt is None else request.encrypt
-    folder = request.swap_dir or earlier.folder
-    return SwapChoice(mode=sized.mode, file_bytes=sized.file_bytes, encrypt=encrypt, folder=folder)
+    was_allowed = earlier.allow_plain or machine.exists(ALLOW_PLAIN_SWAP)  # as by hand
+    return SwapChoice(
+        mode=sized.mode,
+        file_bytes=sized.file_bytes,
+        allow_plain=was_allowed if request.encrypt is None else not request.encrypt,
+        folder=request.swap_dir or earlier.folder,
+    )
 
 
 def _kubeconfig(machine: Machine, kubelet: KubeletService, last: Installation | None) -> Path:
@@ -206,30 +215,50 @@ def _stale(record: Record | None, payload: Entries, kubelet: KubeletService) -> 
     """What an earlier install wrote that this one does not, back as it was."""
     originals = reversed(record.originals.items()) if record else ()
     stale = {path: entry for path, entry in originals if path not in {*payload, PROGRAM}}
+    if ALLOW_PLAIN_SWAP not in payload:  # even if the user made it
+        stale[ALLOW_PLAIN_SWAP] = None
     if kubelet.managed_dir:  # after an upgrade to 1.32, k3s has copied our old drop-in there
         stale[kubelet.managed_dir / COPIED_DIR / DROP_IN] = None
     return stale
 
 
-def _live_steps(machine: Machine, plan: InstallPlan) -> Steps:
+def _live_steps(machine: Machine, plan: InstallPlan, thresholds: DiskThresholds) -> Steps:
     record, layout, changes = plan.record, plan.installation.swap, plan.steps.changes
     old_swaps = [swap for swap in record.swaps if swap != layout] if record else []
-    for old in old_swaps:
-        if reason := own_swap.why_it_must_stay(machine, old, ()):
-            raise K3sprioError(f"The swap cannot be changed now. {reason} Try again later.")
     swap_is_right = not old_swaps and own_swap.is_on(machine, layout)
+    spare = NO_LAYOUT
+    if old_swaps or any(change.path == ALLOW_PLAIN_SWAP for change in changes):
+        spare = own_swap.plan_spare(machine, [*old_swaps, NO_LAYOUT][0], layout, thresholds)
+    _require_room(machine, plan, old_swaps, min(spare.file_mib, layout.file_mib) * MIB)
     resuming = bool(record and record.unfinished)
     upgraded = not record or record.installation.k3sprio_version != __version__
     touches_service = any(c.path == PROGRAM or names.UNIT in str(c.path) for c in changes)
     return Steps(
         changes=changes,
+        spare=spare,
         old_swaps=old_swaps,
         make_group=not machine.succeeds("getent", "group", names.GROUP),
         reload=resuming or any(affects_systemd(change.path) for change in changes),
         new_swap=NO_LAYOUT if swap_is_right else layout,
+        remove_spare=spare != NO_LAYOUT or bool(own_swap.spare_in_use_bytes(machine)),
         start_service=upgraded or resuming or touches_service or not machine.is_active(names.UNIT),
         relabel=_to_relabel(machine, changes),
     )
+
+
+def _require_room(
+    machine: Machine, plan: InstallPlan, old_swaps: list[SwapLayout], coming_bytes: int
+) -> None:
+    for old in old_swaps:
+        if reason := own_swap.why_it_must_stay(machine, old, (), coming_bytes):
+            raise K3sprioError(f"The swap cannot be changed now. {reason} Try again later.")
+    chosen, areas = plan.installation, storage.swap_areas(machine)
+    is_barred = not chosen.swap_choice.allow_plain and storage.plain_areas(machine, areas) == areas
+    if is_barred and chosen.swap == NO_LAYOUT and (why := own_swap.why_swap_is_needed(machine, ())):
+        raise K3sprioError(
+            f"The node's swap is not encrypted, so pods would lose it. {why} Use --swap auto, "
+            "add --no-encrypt-swap, or try again later."
+        )
 
 
 def _to_relabel(machine: Machine, changes: list[Change]) -> tuple[Path, ...]:

@@ -5,10 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from k3sprio import __version__
+from k3sprio.host.memory.swap import ALLOW_PLAIN_SWAP
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.setup.install.entries import read_entry
-from k3sprio.setup.install.payload import OWN_KUBELET_DIR, PROGRAM, SWAP_SCRIPT, SWAP_UNIT
+from k3sprio.setup.install.payload import (
+    OWN_KUBELET_DIR,
+    PROGRAM,
+    RESIZE_UNIT,
+    SWAP_SCRIPT,
+    SWAP_UNIT,
+)
 from k3sprio.setup.install.record import (
     NO_LAYOUT,
     Entry,
@@ -25,7 +32,7 @@ from k3sprio.setup.system.units import ADMIN_UNITS, ATTACHED_UNITS, DROP_IN, OUR
 
 ENVIRONMENTS = Path("/opt/k3sprio")  # made by install.sh
 _UNIT_DIRS = (OUR_UNITS, ATTACHED_UNITS)
-_UNITS = (names.UNIT, SWAP_UNIT)
+_UNITS = (names.UNIT, SWAP_UNIT, RESIZE_UNIT)
 _OWN_DROP_IN_DIRS = [folder / f"{unit}.d" for folder in _UNIT_DIRS for unit in _UNITS]
 _SUFFIXES = ("", ".conf", ".service", ".yaml")
 _SWAP_FILE = "k3sprio-swap/swapfile"
@@ -93,7 +100,7 @@ def _named_for_us(machine: Machine) -> list[Path]:
         *(*k3s_dirs, SWAP_SCRIPT.parent, Path("/etc/sysusers.d")),
         *(*_OWN_DROP_IN_DIRS, *_UNIT_DIRS, ADMIN_UNITS, *drop_in_dirs),
     )
-    paths = [PROGRAM] if _read(machine, PROGRAM) else []
+    paths = [path for path in (PROGRAM, ALLOW_PLAIN_SWAP) if _read(machine, path)]
     paths += [path for folder in folders for path in machine.children(folder)]
     return [path for path in dict.fromkeys(paths) if "k3sprio" in str(path) and path not in folders]
 

@@ -38,7 +38,7 @@ Entries = dict[Path, Entry | None]  # None: nothing is there
 class SwapChoice(_Stored):
     mode: SwapMode = "auto"
     file_bytes: int = 0  # for the mode `file`
-    encrypt: bool = False
+    allow_plain: bool = False  # not `encrypt` of earlier releases, whose False was no choice
     folder: Path = Path("/var/lib")
 
 

@@ -12,6 +12,7 @@ from k3sprio.host.lock import take_lock
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.quantities import MIB, human_bytes
 from k3sprio.setup import cluster
 from k3sprio.setup.install.entries import Change, write_entry
 from k3sprio.setup.install.record import NO_LAYOUT, SwapLayout
@@ -31,12 +32,14 @@ _LOCK_FILE = "/run/k3sprio-install.lock"
 class Steps:
     """In the order that they are taken."""
 
+    spare: SwapLayout = NO_LAYOUT  # holds the pods from the old swap until the new
     old_swaps: list[SwapLayout] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     relabel: tuple[Path, ...] = ()  # for SELinux
     make_group: bool = False
     reload: bool = False
     new_swap: SwapLayout = NO_LAYOUT
+    remove_spare: bool = False
     restart: Target | None = None
     swap_behavior: str | None = None  # what the kubelet must then show
     # Last, because it lowers the requests of running pods, which no rollback can undo.
@@ -53,6 +56,10 @@ class Steps:
                 step(machine)
 
     def _each(self) -> Iterator[tuple[str, Callable[[Machine], object]]]:
+        if self.spare != NO_LAYOUT:
+            size = human_bytes(self.spare.file_mib * MIB)
+            start = partial(own_swap.start_spare, layout=self.spare)
+            yield f"turn on {size} of temporary encrypted swap, to hold the pods meanwhile", start
         for old in self.old_swaps:
             yield f"remove {describe(old)}", partial(own_swap.remove, layout=old)
         for change in self.changes:
@@ -69,6 +76,8 @@ class Steps:
             yield "reload systemd", _reload_systemd
         if (layout := self.new_swap) != NO_LAYOUT:
             yield f"turn on {describe(layout)}", partial(own_swap.turn_on, layout=layout)
+        if self.remove_spare:
+            yield "remove the temporary swap", own_swap.remove_spare
         if target := self.restart:
             restart = partial(restart_and_verify, target=target, swap_behavior=self.swap_behavior)
             yield f"restart {target.unit} and wait for the node (pods keep running)", restart

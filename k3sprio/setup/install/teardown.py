@@ -18,6 +18,7 @@ from k3sprio.setup.install.entries import remove_empty_folders, save_record
 from k3sprio.setup.install.record import Installation, Record
 from k3sprio.setup.install.steps import Say
 from k3sprio.setup.machine import Machine
+from k3sprio.setup.swap import emptying
 
 
 def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
@@ -29,7 +30,6 @@ def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
     machine.systemctl.try_stop(f"{names.LIFT_GATES_UNIT}.*")
     machine.systemctl.try_reset_failed(names.UNIT)
     machine.release_restraints()
-    shutil.rmtree(machine.locate(names.RUN_DIR), ignore_errors=True)
     return leave_cluster(machine.api(installation.kubeconfig), installation.node_name, say)
 
 
@@ -52,6 +52,9 @@ def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
 
 def forget(machine: Machine, record: Record) -> None:
     """The last step, after which there is nothing left to undo."""
+    if machine.live:
+        emptying.restore_pods_limit(machine)
+        shutil.rmtree(machine.locate(names.RUN_DIR), ignore_errors=True)
     if machine.live and record.made_group:
         machine.succeeds("groupdel", names.GROUP)
     save_record(machine, None)

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from k3sprio.kube.client import Api, ApiError
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
+from k3sprio.model.workloads import Workload
 from k3sprio.setup import cluster
 from k3sprio.setup.doctor import kubelet_checks
 from k3sprio.setup.doctor.findings import Level
 from k3sprio.setup.install import teardown
 from k3sprio.setup.install.entries import find_changes, remove_empty_folders, save_record
-from k3sprio.setup.install.payload import PROGRAM
+from k3sprio.setup.install.payload import PROGRAM, SWAP_UNIT
 from k3sprio.setup.install.plan import locate_kubelet, require_root
 from k3sprio.setup.install.recognition import ENVIRONMENTS, complete_record, unrecognised
 from k3sprio.setup.install.record import RECORD_FILE, Fallback, Record, load_record
@@ -30,7 +32,7 @@ from k3sprio.setup.install.steps import (
 from k3sprio.setup.k3s.restart import Target
 from k3sprio.setup.k3s.service import KubeletService, without_us
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.swap import own_swap
+from k3sprio.setup.swap import emptying, own_swap
 
 WITHDRAWAL = f"stop {names.UNIT}, resume all batch work, remove the webhook and admit queued pods"
 _CERTIFICATES = "*.pem"
@@ -39,6 +41,8 @@ _CERTIFICATES = "*.pem"
 @dataclass(slots=True)
 class UninstallPlan:
     record: Record | None
+    force: bool = False
+    pods: list[Workload] = field(default_factory=list)  # that have not finished
     steps: Steps = field(default_factory=Steps)
     last_steps: Steps = field(default_factory=Steps)  # the command stays until it is not needed
     deletions: list[Path] = field(default_factory=list)
@@ -60,7 +64,7 @@ def plan_uninstall(
     require_root(machine, "uninstall")
     stored = load_record(machine)
     record = complete_record(machine, stored)
-    plan = UninstallPlan(record, deletions=_deletions(machine, record, purge=purge))
+    plan = UninstallPlan(record, force, deletions=_deletions(machine, record, purge=purge))
     if record and not stored:
         plan.warnings.append(
             f"{RECORD_FILE} is gone, so k3sprio's files were found by their paths and content. "
@@ -124,8 +128,11 @@ def _check_workloads(
         if k3s_is_there and not record.unfinished:  # else it may be down because of us
             obstacles.append(f"{error}\nQueued pods would stay queued. Start k3s first.")
     if reason := own_swap.why_it_must_stay(machine, record.installation.swap, pods):
-        obstacles.append(f"{reason} Wait for some pods to finish, or delete them.")
-    plan.kept_classes = sorted(classes)
+        ending = "Wait for some pods to finish, or delete them."
+        if plan.force:
+            ending = "The pods with most in swap are killed until the rest fits."
+        obstacles.append(f"{reason} {ending}")
+    plan.pods, plan.kept_classes = pods, sorted(classes)
     plan.lowered_pods = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
     plan.raised_probe_pods = [pod.title for pod in pods if pod.raised_probes]
     for name, user in classes.items():
@@ -185,6 +192,8 @@ def _take_down(machine: Machine, plan: UninstallPlan, record: Record, say: Say) 
     except OSError:
         say("go on without updating the record")  # a full disk may be why the swap has to go
     left = not machine.live or teardown.withdraw(machine, installation, say)
+    # Here the service has stopped, and pods run freely and still have their swap.
+    _empty_swap(machine, plan, record, say)
     try:
         plan.steps.take(machine, say)
     except K3sprioError as error:
@@ -199,6 +208,26 @@ def _take_down(machine: Machine, plan: UninstallPlan, record: Record, say: Say) 
         "The API server was not reached. If the cluster is still in use, run `kubectl delete "
         f"mutatingwebhookconfiguration {names.WEBHOOK_CONFIGURATION}`, and recreate queued pods."
     ]
+
+
+def _empty_swap(machine: Machine, plan: UninstallPlan, record: Record, say: Say) -> None:
+    """No file has changed yet, so if this fails, the service can take over again."""
+    if not machine.live:
+        for layout in record.swaps:
+            own_swap.wipe_in_image(machine, layout)
+        return
+    try:
+        emptying.empty(machine, record, plan.pods, say, force=plan.force)
+    except K3sprioError as error:
+        say(f"turn the swap on again, and start {names.UNIT}")
+        for unit in (SWAP_UNIT, names.UNIT):
+            with suppress(K3sprioError):
+                machine.systemctl.restart(unit)
+        advice = "Free some memory" if plan.force else "Wait for pods to finish, or add --force"
+        raise K3sprioError(
+            f"{error}\nThe swap could not be turned off, so k3sprio was started again. "
+            f"{advice}, and run `k3sprio uninstall` again."
+        ) from None
 
 
 def _delete(path: Path) -> None:

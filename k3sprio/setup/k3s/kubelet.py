@@ -24,6 +24,10 @@ class Field(Enum):
     SWAP_GATE = "featureGates.NodeSwap", True, "feature-gates"
     HARD_EVICTION = "evictionHard.memory.available", "100Mi", "eviction-hard"
     SOFT_EVICTION = "evictionSoft.memory.available", None, "eviction-soft"
+    HARD_NODEFS = "evictionHard.nodefs.available", "10%", "eviction-hard"
+    HARD_IMAGEFS = "evictionHard.imagefs.available", "15%", "eviction-hard"
+    SOFT_NODEFS = "evictionSoft.nodefs.available", None, "eviction-soft"
+    SOFT_IMAGEFS = "evictionSoft.imagefs.available", None, "eviction-soft"
     CGROUPS_PER_QOS = "cgroupsPerQOS", True, "cgroups-per-qos"
     CGROUP_ROOT = "cgroupRoot", "/", "cgroup-root"
     IMAGE_GC = "imageGCHighThresholdPercent", 85, "image-gc-high-threshold"
@@ -37,7 +41,13 @@ class Field(Enum):
         return config
 
 
-_K3S_VALUES = {Field.FAIL_SWAP_ON: False, Field.HARD_EVICTION: None}
+DISK_EVICTION = (Field.HARD_NODEFS, Field.HARD_IMAGEFS, Field.SOFT_NODEFS, Field.SOFT_IMAGEFS)
+_K3S_VALUES = {
+    Field.FAIL_SWAP_ON: False,
+    Field.HARD_EVICTION: None,
+    Field.HARD_NODEFS: "5%",
+    Field.HARD_IMAGEFS: "5%",
+}
 # k3s copies the user's config= and config-dir= to these, and never deletes the copies.
 COPIED_FILE, COPIED_DIR = "10-cli-config.conf", "20-cli-config-dir"
 
@@ -141,7 +151,7 @@ def _take_file(settings: KubeletSettings, machine: Machine, path: Path, *, is_ba
     for name in Field:
         data = name.within(document.data)
         # In the main file, any threshold at all replaces every default one.
-        is_reset = is_base and name == Field.HARD_EVICTION and name.path[0] in document.data
+        is_reset = is_base and name.path[0] == "evictionHard" and name.path[0] in document.data
         if data is not None or is_reset:
             settings.give(name, data, Source(str(path), document.fault(name.path, "").line))
     settings.faults += _fatal_faults(document)

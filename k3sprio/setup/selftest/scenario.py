@@ -11,6 +11,7 @@ from pathlib import Path
 from k3sprio.admission.registration import WEBHOOKS
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups
 from k3sprio.host.memory.reclaimer import Reclaimer
+from k3sprio.host.memory.swap import pods_limit_bytes
 from k3sprio.kube.client import MERGE_PATCH, Api, ApiError
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
@@ -194,8 +195,8 @@ class _Scenario:
 
     def _swap_out(self, group: Cgroup) -> Evidence:
         """Filling the node's RAM to force this would not be safe, so the test pushes instead."""
-        if not storage.swap_areas(self._machine):
-            return Evidence(1, None, "The node has no swap, so swapping out was not tried.")
+        if not storage.swap_areas(self._machine) or pods_limit_bytes(self._machine.cgroups) == 0:
+            return Evidence(1, None, "Pods have no swap here, so swapping out was not tried.")
         self._say("swap the batch pod out")
         wanted_bytes = self._sizes.memory_mib * MIB
 

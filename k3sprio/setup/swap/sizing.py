@@ -6,14 +6,14 @@ from k3sprio.host.procfs import SwapArea
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import GIB, MIB, human_bytes
 from k3sprio.setup.install.record import NO_LAYOUT, SwapChoice, SwapLayout
+from k3sprio.setup.swap.disk_room import DiskThresholds
 from k3sprio.setup.swap.storage import disk_bytes
 
 ASSUMED_MEMORY_BYTES = 4 * GIB  # of the node that an image will run on
 SMALLEST_FILE_BYTES = 64 * MIB
 _SMALLEST_AUTO_BYTES = 256 * MIB
 _LARGEST_AUTO_BYTES = 64 * GIB
-# The kubelet evicts pods when a disk is 95% full.
-_KEPT_FREE_PERCENT, _AUTO_KEPT_FREE_PERCENT = 10, 20
+_AUTO_KEPT_FREE_PERCENT = 20
 _AUTO_MARGIN_PERCENT = 4  # for the images that are still to come
 # Compressed pages are still RAM, and data that does not compress fills all that it is given.
 _ZSWAP_PERCENT = 10
@@ -25,11 +25,12 @@ _LONE_ZRAM_SHARE = 4
 class SwapFacts:
     memory_bytes: int
     areas: list[SwapArea]  # the user's own, where they are safe to use
+    barred: list[SwapArea]  # the user's own that pods must stay out of, since they are plain
     obstacle: str  # why no swap file can go in the folder, if none can
     disk_bytes: int
     free_bytes: int
-    # How full this disk may get before the kubelet deletes images. None if they are on another.
-    image_gc_percent: int | None
+    thresholds: DiskThresholds
+    is_encrypted: bool  # the disk, already
     on_sd_card: bool
     has_flash_card: bool  # as `swap.copy-ahead` judges it
     has_zram: bool
@@ -42,24 +43,19 @@ class SwapFacts:
         return any(area.is_zram for area in self.areas)
 
 
-def kept_free_percent(image_gc_percent: int | None) -> int:
-    """One more than the threshold leaves, since the kubelet rounds the disk's use up."""
-    return max(_KEPT_FREE_PERCENT, 101 - (image_gc_percent or 100))
-
-
 def choose_layout(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[str]]:
     """The layout, and what the user should know about it."""
-    if choice.encrypt and choice.mode in ("existing", "none", "zram"):
-        raise K3sprioError(
-            f"--swap {choice.mode} makes no swap file, so there is nothing to encrypt. "
-            "Use --swap file:SIZE, or --no-encrypt-swap."
-        )
     match choice.mode:
+        case "existing" if facts.barred and not facts.areas:
+            raise K3sprioError(
+                f"The swap at {facts.barred[0].path} is not encrypted, so pods' secrets would "
+                "reach the disk in clear. Use --swap auto, or accept that with --no-encrypt-swap."
+            )
         case "existing" if not facts.areas:
             raise K3sprioError("This node has no swap to rely on. Use --swap auto.")
         case "existing" | "none":
             return NO_LAYOUT, []
-        case "auto" if facts.is_container and not choice.encrypt:
+        case "auto" if facts.is_container:
             return NO_LAYOUT, []
         case _ if facts.is_container:
             raise K3sprioError(
@@ -80,17 +76,10 @@ def _asked_file(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[
     elsewhere = "name another disk with --swap-dir, or use --swap zram."
     if facts.obstacle:
         raise K3sprioError(f"{facts.obstacle}. Either {elsewhere}")
-    free_percent = kept_free_percent(facts.image_gc_percent)
-    if choice.file_bytes > (room_bytes := _room_bytes(facts, free_percent)):
-        why = f"{free_percent}% must stay free for the kubelet"
-        if free_percent > _KEPT_FREE_PERCENT:
-            why = (
-                "the kubelet deletes unused images, imported ones too, once the disk is "
-                f"{facts.image_gc_percent}% full"
-            )
+    if choice.file_bytes > (room_bytes := _room_bytes(facts, facts.thresholds.free_percent)):
         raise K3sprioError(
             f"Not enough disk space: {choice.folder} has room for {human_bytes(room_bytes)} of "
-            f"swap, not {human_bytes(choice.file_bytes)}, since {why}. "
+            f"swap, not {human_bytes(choice.file_bytes)}, since {facts.thresholds.reason}. "
             f"Ask for less, free some space, {elsewhere}"
         )
     wear = "Swap wears an SD card out. Set swap.daily-write-budget in k3sprio's config."
@@ -107,15 +96,13 @@ def _automatic(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[s
     rams = 1 if with_zram or facts.has_flash_card else 2
     target_bytes = min(rams * facts.memory_bytes, _LARGEST_AUTO_BYTES)
     enough_bytes = min(facts.memory_bytes, _LARGEST_AUTO_BYTES) / 2
-    present_bytes = 0 if choice.encrypt else disk_bytes(facts.areas)
-    unmeasured = not choice.encrypt and any(
-        area.size_bytes is None and not area.is_zram for area in facts.areas
-    )
+    present_bytes = disk_bytes(facts.areas)
+    unmeasured = any(area.size_bytes is None and not area.is_zram for area in facts.areas)
     if unmeasured or present_bytes >= enough_bytes:
         return NO_LAYOUT, []
     size_bytes = -(-(target_bytes - present_bytes) // _SMALLEST_AUTO_BYTES) * _SMALLEST_AUTO_BYTES
     if not facts.is_image:  # whose disk may grow before its first boot makes the file
-        free_percent = kept_free_percent(facts.image_gc_percent) + _AUTO_MARGIN_PERCENT
+        free_percent = facts.thresholds.free_percent + _AUTO_MARGIN_PERCENT
         size_bytes = min(size_bytes, _room_bytes(facts, max(free_percent, _AUTO_KEPT_FREE_PERCENT)))
     fix = "Name another disk with --swap-dir"
     obstacle = facts.obstacle
@@ -126,9 +113,10 @@ def _automatic(choice: SwapChoice, facts: SwapFacts) -> tuple[SwapLayout, list[s
         layout = _zram_alone(facts) if facts.has_zram else NO_LAYOUT
         return layout, [f"No swap file is made: {obstacle}. {fix}."]
     if size_bytes < _SMALLEST_AUTO_BYTES:
+        other = "--no-encrypt-swap for the swap that is there" if facts.barred else "--swap zram"
         raise K3sprioError(
             f"Not enough disk space for swap: {choice.folder} has "
-            f"{human_bytes(facts.free_bytes)} free. {fix}, free some space, or use --swap zram."
+            f"{human_bytes(facts.free_bytes)} free. {fix}, free some space, or use {other}."
         )
     return _file(choice, facts, size_bytes), []
 
@@ -148,10 +136,16 @@ def _file(choice: SwapChoice, facts: SwapFacts, size_bytes: int) -> SwapLayout:
     return SwapLayout(
         file=choice.folder / "k3sprio-swap/swapfile",
         file_mib=size_bytes // MIB,
-        encrypted=choice.encrypt,
+        encrypted=not (choice.allow_plain or facts.is_encrypted),
         zswap_percent=_ZSWAP_PERCENT if needs_front and facts.has_zswap else 0,
         zram_mib=zram_bytes // MIB if needs_front and facts.has_zram and not facts.has_zswap else 0,
     )
+
+
+def spare_bytes(swapped_bytes: int, memory_bytes: int, room_bytes: int) -> int:
+    """The swap that holds the pods while the rest is replaced. They go on growing meanwhile."""
+    size_bytes = min(swapped_bytes + memory_bytes, room_bytes)
+    return size_bytes if size_bytes >= SMALLEST_FILE_BYTES else 0
 
 
 def describe(layout: SwapLayout) -> str:

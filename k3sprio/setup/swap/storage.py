@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from k3sprio.host.procfs import Mount, SwapArea, table_rows
+from k3sprio.host.disks import disks_under
+from k3sprio.host.memory import swap
+from k3sprio.host.procfs import Mount, SwapArea, mount_holding, table_rows
 from k3sprio.setup.machine import TOP, Machine
 from k3sprio.setup.swap.providers import configured_swap
 from k3sprio.setup.system import boot, pi_boot
 from k3sprio.setup.system.units import Units
 
-RAM, ENCRYPTED = "RAM", "dm-crypt"
+RAM = "RAM"
 _ZFS, _NETWORK, _SD_CARD = "ZFS", "network storage", "an SD card"
 _KINDS = {
     RAM: r"tmpfs|ramfs|rootfs|z?ram\d+",
@@ -45,11 +47,30 @@ def disk_bytes(areas: list[SwapArea]) -> int:
     return sum(area.size_bytes or 0 for area in areas if not area.is_zram)
 
 
+def plain_areas(machine: Machine, areas: list[SwapArea]) -> list[SwapArea]:
+    """What an image or a container rests on cannot be seen, so it does not count as encrypted."""
+    if machine.live and not machine.container:
+        return swap.plain_areas(areas, _top(machine))
+    return [area for area in areas if not area.is_zram]
+
+
+def barred_areas(machine: Machine, areas: list[SwapArea]) -> list[SwapArea]:
+    """Those that pods are kept out of now."""
+    return [] if machine.exists(swap.ALLOW_PLAIN_SWAP) else plain_areas(machine, areas)
+
+
+def is_on_encrypted_disk(machine: Machine, path: Path) -> bool:
+    disks = disks_under(machine.resolve(path), _top(machine)) if machine.live else []
+    return bool(disks) and all(disk.is_encrypted for disk in disks)
+
+
+def _top(machine: Machine) -> str:
+    return str(machine.root).rstrip("/")
+
+
 def mount_of(machine: Machine, path: Path) -> Mount:
-    path = machine.resolve(path)
-    mounts = [Mount(TOP, "auto", ""), *([*machine.procfs.mounts()] or _planned_mounts(machine))]
-    above = [mount for mount in mounts if path.is_relative_to(mount.point)]
-    mount = sorted(above, key=lambda mount: len(mount.point.parts))[-1]  # the last one mounted
+    mounts = [*machine.procfs.mounts()] or _planned_mounts(machine)
+    mount = mount_holding(mounts, machine.resolve(path))
     if mount.source == "/dev/root":  # which only its number identifies
         device = machine.resolve(f"/sys/dev/block/{mount.number}")
         return mount._replace(source=str(_DEV / device.name))
@@ -136,8 +157,6 @@ def _device(machine: Machine, path: Path) -> tuple[Layer, list[Path]]:
         kind = _ZFS
     elif "/session" in str(machine.resolve(folder)):  # iSCSI
         kind = _NETWORK
-    elif (machine.peek(folder / "dm/uuid") or "").startswith("CRYPT-"):
-        kind = ENCRYPTED
     elif name.startswith("mmcblk") and machine.peek(folder / "device/type") != "MMC":
         kind = _SD_CARD
     below = [_DEV / slave.name for slave in machine.children(folder / "slaves")]

@@ -56,7 +56,7 @@ def package_command(machine: Machine, package: str) -> str:
     command = f"{tools_of(machine).install} {package}"
     if command.startswith(("zypper", "transactional")):
         return command.replace("btrfs-progs", "btrfsprogs")
-    return command.replace("apt-get install cryptsetup", "apt-get install cryptsetup-bin")
+    return command.replace("apt-get install device-mapper", "apt-get install dmsetup")
 
 
 def sudo_finds(machine: Machine, program: Path) -> bool:

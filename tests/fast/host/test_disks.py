@@ -1,7 +1,5 @@
 """What is read of the node's disks, and of each workload's copies."""
 
-import os
-
 import pytest
 
 from k3sprio.host.disks import has_flash_card
@@ -38,11 +36,15 @@ def test_which_disks_are_flash_cards(tmp_path, name, files, found):
 
 
 def test_a_card_does_not_count_where_swap_is_known_to_be_on_another_disk(tmp_path):
-    number, usual = tmp_path.stat().st_dev, {"device/name": "", "size": 99}
-    fill(tmp_path / "mmcblk0", usual)
-    fill(tmp_path / "sda", usual | {"sda1/dev": f"{os.major(number)}:{os.minor(number)}"})
-    assert not has_flash_card(str(tmp_path), [str(tmp_path)])
-    assert has_flash_card(str(tmp_path), [str(tmp_path), "/proc"])
+    block, usual = tmp_path / "sys/block", {"device/name": "", "size": 99}
+    fill(block / "mmcblk0", usual)
+    fill(block / "sda", usual | {"sda1/partition": 1})
+    layers = {"dm-0/slaves/loop0": "", "loop0/loop/backing_file": "/ssd/swap"}
+    fill(tmp_path / "sys/class/block", layers)
+    (tmp_path / "sys/class/block/sda1").symlink_to(block / "sda/sda1")
+    fill(tmp_path, {"proc/self/mountinfo": "25 1 8:1 / /ssd rw - ext4 /dev/sda1 rw"})
+    assert not has_flash_card(str(block), ["/dev/dm-0"])
+    assert has_flash_card(str(block), ["/dev/dm-0", "/elsewhere"])
 
 
 @pytest.mark.parametrize(("dirty_mib", "copied_mib"), [(None, 0), (0, 80), (70, 30)])

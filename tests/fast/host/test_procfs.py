@@ -24,7 +24,7 @@ def test_a_space_in_a_name_is_unescaped(tmp_path):
     mount = r"25 1 8:1 / /my\040disk rw shared:1 - ext4 /dev/sda1 rw"
     fill(tmp_path, {"swaps": r"/my\040disk/swap file 8 2 -2", "self/mountinfo": mount})
     procfs = Procfs(str(tmp_path))
-    assert procfs.swap_areas() == [SwapArea(Path("/my disk/swap"), 8 * KIB, 2 * KIB)]
+    assert procfs.swap_areas() == [SwapArea(Path("/my disk/swap"), 8 * KIB, 2 * KIB, -2)]
     assert list(procfs.mounts()) == [(Path("/my disk"), "ext4", "/dev/sda1", "8:1", ("rw", "rw"))]
 
 

@@ -62,3 +62,15 @@ def test_a_paused_pods_copies_go_before_anything_is_written(
 
     wait_for(lambda: len(taken) == 3)
     assert taken == steps
+
+
+def test_it_asks_again_while_the_kernels_writes_are_under_way(tmp_path, monkeypatch):
+    writing = {"memory.stat": f"file_writeback {16 * MIB}"}
+    outcomes = iter([writing, writing, {"memory.stat": "", "memory.current": GIB - 16 * MIB}])
+    monkeypatch.setattr(reclaimer, "reclaim", lambda *_, **__: fill(tmp_path, next(outcomes)))
+    fill(tmp_path, {"memory.current": GIB})
+    cgroup = Cgroup(str(tmp_path))
+
+    reclaimer.Reclaimer(has_memory_reclaim=True).want({cgroup: 16 * MIB})
+
+    wait_for(lambda: cgroup.read_int("memory.current") == GIB - 16 * MIB)

@@ -20,8 +20,8 @@ from tests.fast.host.trees import PROC, fill, make
 )
 def test_swap_that_pods_cannot_be_moved_to(tmp_path, monkeypatch, files, takes_swappiness, why):
     monkeypatch.setattr(swap, "reclaim_takes_swappiness", lambda: takes_swappiness)
-    fill(tmp_path, PROC | files)
-    unusable = swap.read_swap(str(tmp_path)).unusable
+    fill(tmp_path / "proc", PROC | files)
+    unusable = swap.read_swap(str(tmp_path / "proc")).unusable
     assert (unusable[: len(why)], bool(unusable)) == (why, bool(why))
 
 

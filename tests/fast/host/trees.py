@@ -26,6 +26,7 @@ PROC = {
     "stat": "cpu  0 0 0 0 0 0 0\ncpu0 0\ncpu1 0\nintr 0",
     "swaps": "Filename Type Size Used Priority\n/swap file 1048576 1024 -2",
     "vmstat": "pswpin 0\npswpout 0",
+    "../etc/k3sprio/allow-plain-swap": "",
 }
 
 

@@ -17,6 +17,7 @@ UNIT = "/etc/systemd/system/k3s.service"
 KUBELET_DIR = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"
 OURS = f"{KUBELET_DIR}/90-k3sprio.conf"
 SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
+MAPPING, SPARE = "/dev/mapper/k3sprio-swap", "/dev/mapper/k3sprio-spare"
 KUBELET_HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 SWAPS_HEAD = "Filename\tType\tSize\tUsed\tPriority\n"
 
@@ -47,6 +48,9 @@ RUNNING = IMAGE | {
     "/proc/pressure/memory": "some avg10=0.00",
     "/proc/self/mountinfo": "25 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n",
     "/sys/module/zswap/parameters/enabled": "N",
+    "/sys/class/block/k3sprio-swap/dm/uuid": "CRYPT-PLAIN-k3sprio-swap",
+    "/sys/class/block/k3sprio-swap/slaves/sda1": "",
+    "/sys/class/block/k3sprio-spare/dm/uuid": "CRYPT-PLAIN-k3sprio-spare",
     "/sys/fs/cgroup/cgroup.controllers": "cpuset cpu io memory pids",
     **{
         f"/sys/fs/cgroup/system.slice/{name}": "max"
@@ -74,7 +78,7 @@ def contents(root):
     return {
         name: (path.lstat().st_mode, _content(path))
         for path in root.rglob("*")
-        if not (name := f"/{path.relative_to(root)}").startswith(("/run/", "/proc/"))
+        if not (name := f"/{path.relative_to(root)}").startswith(("/run/", "/proc/", "/sys/"))
     }
 
 
@@ -146,7 +150,7 @@ class World:
             raise K3sprioError("no such group")
         if words[0] == "sudo":
             return self.sudo_path
-        if words[0] not in ("getent", "modprobe") and not {"--version", "try"} & {*words}:
+        if words[0] not in ("getent", "modprobe") and not {"--help", "try"} & {*words}:
             self.log.append(f"swap {words[2]}" if words[0] == "sh" else " ".join(words))
             self._obey(words, environment)
         return ""
@@ -157,11 +161,16 @@ class World:
             case ("groupadd", *_):
                 self.path("/run/group").touch()
             case ("sh", _, "create"):
-                file = environment["SWAP_FILE"] and f"{environment['SWAP_FILE']} file 4 0 0\n"
-                swaps.write_text(swaps.read_text() + file)
-            case ("sh", _, "remove"):
+                area = MAPPING if environment["ENCRYPT"] == "1" else environment["SWAP_FILE"]
+                if area not in swaps.read_text():
+                    swaps.write_text(f"{swaps.read_text()}{area} file 4 0 0\n")
+            case ("sh", _, "start-spare"):
+                swaps.write_text(f"{swaps.read_text()}{SPARE} partition 4194304 0 4\n")
+            case ("sh", _, "remove-spare"):
+                swaps.write_text(swaps.read_text().replace(f"{SPARE} partition 4194304 0 4\n", ""))
+            case ("sh", _, "off" | "remove"):
                 lines = swaps.read_text().splitlines(keepends=True)
-                swaps.write_text("".join(line for line in lines if "k3sprio" not in line))
+                swaps.write_text("".join(line for line in lines if "k3sprio-swap" not in line))
             case ("systemctl", "restart", "--no-block", _):
                 self.runs += 1
                 text = self.path(OURS).read_text() if self.path(OURS).exists() else ""
@@ -233,6 +242,12 @@ class _Machine(Machine):
 
     def release_restraints(self):
         self.world.log.append("thaw")
+
+    def kill(self, pids):
+        self.world.log += [f"kill {pid}" for pid in pids]
+        for events in self.root.rglob("cgroup.events"):
+            if {*map(int, events.with_name("cgroup.procs").read_text().split())} & {*pids}:
+                events.write_text("populated 0")
 
     def now_s(self):
         return self.world.now_s

@@ -134,8 +134,8 @@ def test_an_option_that_only_the_running_kernel_shows_is_named(fix):
 
 
 def test_a_missing_tool_comes_from_the_nodes_own_package_manager(node, k3sprio):
-    node(RHEL, failing=("cryptsetup",))
-    assert "dnf install cryptsetup\n" in k3sprio("install", "--yes", "--encrypt-swap").err
+    node(RHEL, failing=("dmsetup",))
+    assert "dnf install device-mapper\n" in k3sprio("install", "--yes", "--encrypt-swap").err
 
 
 @pytest.mark.parametrize(

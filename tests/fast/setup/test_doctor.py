@@ -128,6 +128,7 @@ def test_swap_on_an_encrypted_sd_card_with_large_pages(node, doctor, monkeypatch
     node(
         {
             "/proc/swaps": SWAPS_HEAD + "/swapfile file 4194304 0 0",
+            "/swapfile": "",
             "/proc/self/mountinfo": "25 1 254:0 / / rw - ext4 /dev/dm-0 rw",
             "/sys/class/block/dm-0/dm/uuid": "CRYPT-LUKS2-abc",
             "/sys/class/block/dm-0/slaves/mmcblk0p2": "",

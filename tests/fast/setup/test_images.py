@@ -233,7 +233,6 @@ def test_choices_left_out_stay_as_they_were(image, install):
         (["--swap-behavior", "UnlimitedSwap"], 2, "not a choice"),
         (["--k3s-version", NEW, "--swap", "file:900Ti"], 1, "Not enough disk space"),
         (["--k3s-version", NEW, "--swap", "existing"], 1, "has no swap"),
-        (["--k3s-version", NEW, "--swap", "zram", "--encrypt-swap"], 1, "nothing to encrypt"),
         (["--k3s-version", NEW, "--swap-dir", f"{CONFIG}/swap"], 1, "is a file, or under one"),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from k3sprio.setup.install import entries, steps
 from tests.fast.setup.nodes import (
     CONFIG,
+    MAPPING,
     OURS,
     SWAP_FILE,
     SWAPS_HEAD,
@@ -119,7 +120,7 @@ def test_a_restart_made_by_hand_is_not_made_again(node, k3sprio):
     [
         ({}, {"is_root": False}, "needs root"),
         ({}, {"api_is_up": False}, "--no-restart"),
-        ({}, {"failing": ("cryptsetup",)}, "apt-get install cryptsetup-bin"),
+        ({}, {"failing": ("dmsetup",)}, "apt-get install dmsetup"),
         ({UNIT: None}, {}, "k3s is not installed"),
         ({"/run/systemd/system/.keep": None}, {}, "systemd is not running"),
         ({"/sys/fs/cgroup/cgroup.controllers": None}, {}, "systemd.unified_cgroup_hierarchy=1"),
@@ -242,7 +243,7 @@ def test_a_power_cut_at_any_step_can_be_finished_or_undone(
         assert k3sprio(then, *flags[then]).code == 0
         assert contents(world.root) == (complete if then == "install" else as_found), number
         assert bool(world.live_config["memorySwap"]) == (then == "install"), number
-        assert (SWAP_FILE in world.path("/proc/swaps").read_text()) == (then == "install"), number
+        assert (MAPPING in world.path("/proc/swaps").read_text()) == (then == "install"), number
     assert number > 15
 
 

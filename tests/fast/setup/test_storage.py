@@ -15,7 +15,7 @@ ETCD = {CONFIG: "cluster-init: true"}
 
 
 def swap_on(name):
-    return {"/proc/swaps": f"{SWAPS_HEAD}{name} partition 8388608 0 -2"}
+    return {"/proc/swaps": f"{SWAPS_HEAD}{name} partition 8388608 0 -2\n"}
 
 
 def btrfs(uuid, profile, *devices):
@@ -53,7 +53,8 @@ def test_swap_that_can_hang_the_node_is_warned_of_and_not_relied_on(node, k3spri
     node(files)
     for done in (k3sprio("doctor"), k3sprio("install", "--dry-run")):
         assert f"is on {kind}, which is known to hang" in done.out
-    assert "no swap to rely on" in k3sprio("install", "--yes", "--swap", "existing").err
+    refused = k3sprio("install", "--yes", "--swap", "existing", "--no-encrypt-swap")
+    assert "no swap to rely on" in refused.err
 
 
 @pytest.mark.parametrize("source", ["/dev/zvol/rpool/swap", 'UUID="ab"'])
@@ -65,7 +66,8 @@ def test_an_image_with_a_zfs_volume_in_fstab_is_warned(image, k3sprio, source):
 
 def test_a_partition_beside_zfs_is_fine_but_no_file_is_advised_there(node, k3sprio, planned):
     node(ON_ZFS | swap_on("/dev/sda3"))
-    assert planned() == (0, "")
+    assert planned("--no-encrypt-swap") == (0, "")
+    k3sprio("install", "--yes", "--no-encrypt-swap")
     assert "--encrypt-swap --swap-dir DIR" in k3sprio("doctor").out
 
 
@@ -118,8 +120,8 @@ def test_a_new_folder_is_accepted_and_goes_with_the_uninstall(node, k3sprio):
         ({"/var/lib/rancher/k3s/server/db/etcd/name": ""}, [], False),
         (ETCD | swap_on("/dev/sda3"), [], True),
         (ETCD | swap_on("/dev/dm-1") | {f"{BLOCK}/dm-1/slaves/sda5": ""}, [], True),
-        (ETCD | swap_on("/dev/sdb1"), [], False),
-        (ETCD | SECOND_DISK, ["--swap-dir", "/mnt"], False),
+        (ETCD | swap_on("/dev/sdb1"), ["--no-encrypt-swap"], False),
+        (ETCD | SECOND_DISK, ["--swap-dir", "/mnt", "--no-encrypt-swap"], False),
         (ETCD, ["--swap", "zram"], False),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 from k3sprio.model.quantities import GIB
 from tests.fast.setup.nodes import CONFIG, KUBELET_DIR, KUBELET_HEAD, SWAPS_HEAD
 
+PLAIN = "--no-encrypt-swap"
 NO_ZSWAP = {"/sys/module/zswap/parameters/enabled": None}
 SD_CARD = {
     "/proc/self/mountinfo": "25 1 179:2 / / rw - ext4 /dev/root rw\n"
@@ -29,12 +30,12 @@ def swaps(*rows):
     [
         ({}, [], 8192, 0, 10),
         (NO_ZSWAP, [], 4096, 512, 0),
-        (swaps(("/swap.img", 2048)), [], 0, 0, 0),
-        (swaps(("/var/swap", 512)), [], 7680, 0, 10),
+        (swaps(("/swap.img", 2048)), [PLAIN], 0, 0, 0),
+        (swaps(("/var/swap", 512)), [PLAIN], 7680, 0, 10),
         (swaps(("/dev/zram0", 4096)), [], 4096, 0, 0),
         (swaps(("/dev/zram0", 1024)), ["--swap", "zram"], 0, 0, 0),
-        (swaps(("/swap.img", 100)), ["--swap", "existing"], 0, 0, 0),
-        (swaps(("/swap.img", 8192)), ["--encrypt-swap"], 8192, 0, 10),
+        (swaps(("/swap.img", 100)), ["--swap", "existing", PLAIN], 0, 0, 0),
+        (swaps(("/swap.img", 8192)), [], 8192, 0, 10),
         ({}, ["--swap", "zram"], 0, 1024, 0),
         ({}, ["--swap", "File:8 GiB"], 8192, 0, 10),
         ({}, ["--swap", "none"], 0, 0, 0),
@@ -76,7 +77,7 @@ def test_a_full_disk_is_refused(node, k3sprio, flags):
     [{"/boot/firmware/cmdline.txt": "quiet"}, {"/etc/fstab": "# swap\nUUID=1 none swap sw 0 0"}],
 )
 def test_an_image_for_a_pi_or_with_swap_of_its_own_gets_no_file(image, k3sprio, files):
-    flags = "--k3s-version", "1.34", "--dry-run", "--json"
+    flags = "--k3s-version", "1.34", "--dry-run", "--json", PLAIN
     assert k3sprio("install", "--root", image(files), *flags).json["swap"]["file"] is None
 
 
@@ -108,3 +109,22 @@ def test_a_lower_threshold_holds_for_auto_and_for_a_file_made_at_boot(node, k3sp
     world = node({CONFIG: "kubelet-arg: image-gc-high-threshold=70"}, free_bytes=36 * GIB)
     assert k3sprio("install", "--yes", "--json").json["swap"]["file_mib"] == 1024
     assert "FREE_PERCENT=31\n" in next(world.root.rglob("10-layout.conf")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "low_percent", "free_percent"),
+    [
+        ({}, 9, 16),
+        ({CONFIG: "kubelet-arg: eviction-hard=nodefs.available<20%"}, 24, 25),
+        ({CONFIG: "kubelet-arg: eviction-soft=imagefs.available<30Gi"}, 34, 35),
+        ({CONFIG: "kubelet-arg: eviction-hard=nodefs.available<100%"}, 0, 16),
+    ],
+)
+def test_swap_stays_clear_of_the_kubelets_disk_eviction(
+    node, k3sprio, files, low_percent, free_percent
+):
+    world = node(files)
+    assert k3sprio("install", "--yes").code == 0
+    said = "".join(path.read_text() for path in world.root.rglob("10-layout.conf"))
+    assert f"FREE_PERCENT={free_percent}\n" in said
+    assert (f"LOW_PERCENT={low_percent}\n" in said) == ("Wants=" in said) == bool(low_percent)

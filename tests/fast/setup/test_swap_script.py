@@ -14,8 +14,10 @@ def swap(tmp_path):
     places = {
         "=/sys/module/zswap/parameters": f"={tmp_path}/zswap",
         "=/run/k3sprio-swap": f"={tmp_path}/state",
+        "/proc/swaps": f"{tmp_path}/swaps",
         "/dev/mapper": f"{tmp_path}/mapper",
     }
+    lay_out(tmp_path, {"swaps": "Filename\n"})
     script = moved(SWAP, tmp_path / "swap", places)
 
     def run(verb, **variables):
@@ -47,3 +49,19 @@ def test_a_folder_that_is_not_there_yet_is_made(swap, tmp_path):
         0o700,
         0o755,
     ]
+
+
+def test_a_file_that_was_plain_swap_is_wiped_before_it_goes(swap, tmp_path):
+    file = tmp_path / "k3sprio-swap/swapfile"
+    lay_out(file.parent, {file.name: (bytes(4086) + b"SWAPSPACE2").ljust(3 << 20, b"s")})
+    (blocks := tmp_path / "blocks").hardlink_to(file)
+    assert swap("remove", SWAP_FILE=str(file)).returncode == 0
+    assert (blocks.read_bytes() == bytes(3 << 20), file.parent.exists()) == (True, False)
+
+
+def test_all_but_the_first_part_give_way_to_a_full_disk(swap, tmp_path):
+    layout = {"SWAP_FILE": f"{tmp_path}/k3sprio-swap/swapfile", "FILE_MIB": "4"}
+    swap("create", FREE_PERCENT="0", **layout)
+    for low_percent, count in (("0", 4), ("100", 1)):
+        assert swap("resize", LOW_PERCENT=low_percent, **layout).returncode == 0
+        assert len([*tmp_path.glob("k3sprio-swap/*")]) == count

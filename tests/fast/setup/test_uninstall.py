@@ -88,7 +88,7 @@ def test_with_the_record_gone_all_of_ours_goes(
 
     assert len(report["warnings"]) == (not installed_again)
     assert {"systemctl stop k3sprio.service", "thaw", "swap remove"} <= {*world.log}
-    assert f"remove a swap file of 8.0Gi at {SWAP_FILE}" in " ".join(report["steps"])
+    assert f"remove an encrypted swap file of 8.0Gi at {SWAP_FILE}" in " ".join(report["steps"])
     swap_file.unlink()  # as the real script does
     swap_file.parent.rmdir()
     assert files(world.root) == as_found
