@@ -8,7 +8,6 @@ from tests.lab.harness import pods, wait_for
 from tests.lab.k3s_standin import PROGRAM, TOKEN, Box
 
 DROP_INS = "/etc/rancher/k3s/config.yaml.d"
-SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
 ZSWAP_ENABLED = "/sys/module/zswap/parameters/enabled"
 
 
@@ -88,7 +87,8 @@ def test_after_a_reboot_batch_has_swap_before_it_fills_memory(box):
     assert wait_for(restarts, 60, "the reboot to be counted") == 1
     assert box.lab.oom_kills() == 0
     assert (config["failSwapOn"], config["memorySwap"]) == (False, {"swapBehavior": "NoSwap"})
-    assert box.swaps() == {SWAP_FILE: 4096}
+    assert box.swaps() == {f"/dev/dm-{number}": 1024 for number in range(4)}
+    assert box.lab.run("systemctl is-active k3sprio-swap-resize") == "active"
     assert box.lab.run(f"cat {ZSWAP_ENABLED}") == "Y"
 
 
@@ -101,13 +101,15 @@ def test_the_shutdown_logged_no_failure(box):
     assert "lift-gates" not in shutdown
 
 
-def test_doctor_finds_only_the_unencrypted_swap(box):
+def test_doctor_finds_nothing(box):
     checks = box.report("doctor")["checks"]
-    assert [check["name"] for check in checks if check["level"] != "pass"] == ["swap-encryption"]
+    assert [check["name"] for check in checks if check["level"] != "pass"] == []
     said = json.dumps(checks)
     assert "swapBehavior is NoSwap, from /var/lib/rancher/k3s/agent/etc/kubelet.conf.d/90-" in said
     assert "default/early main: 400Mi (set by k3sprio)" in said
-    assert {"webhook", "protection", "pods"} <= {check["name"] for check in checks}
+    assert {"webhook", "protection", "pods", "swap-encryption"} <= {
+        check["name"] for check in checks
+    }
 
 
 def test_uninstall_refuses_while_a_pod_lives_on_swap(box):
@@ -116,7 +118,7 @@ def test_uninstall_refuses_while_a_pod_lives_on_swap(box):
     assert refused.returncode == 1
     assert "default/early is over its memory limit" in refused.stderr
     assert "--force" in refused.stderr
-    assert SWAP_FILE in box.swaps()
+    assert box.swaps()
 
 
 def test_uninstall_puts_everything_back(box):
@@ -169,7 +171,7 @@ def test_uninstall_puts_everything_back(box):
 
 def test_uninstall_needs_no_record(box):
     box.kubectl("delete", "pods", "--all", "--wait=false")
-    box.report("install --yes --swap file:128Mi --swap-dir /srv --encrypt-swap")
+    box.report("install --yes --swap file:128Mi --swap-dir /srv --no-encrypt-swap")
     override = "/etc/systemd/system/k3sprio.service.d/override.conf"
     box.lab.put(override, "[Service]\nNice=0\n")
     box.lab.run("rm /var/lib/k3sprio/install.json")

@@ -34,9 +34,9 @@ def test_a_swap_file_on(box, filesystem):
     lab.run(f"mkdir -p '{DISK}' && mount /disk '{DISK}'")
     script = f"SWAP_FILE='{DISK}/k3sprio-swap/swapfile' /root/swap"
 
-    assert "No room for 580 MiB" in lab.attempt(f"FILE_MIB=580 {script} start").stderr
+    assert "No room for 580 MiB" in lab.attempt(f"FILE_MIB=2320 {script} start").stderr
     lab.run(f"FILE_MIB=128 {script} start && FILE_MIB=128 {script} start")
-    assert list(box.swaps().values()) == [128]
+    assert list(box.swaps().values()) == [32] * 4
     if filesystem == "btrfs":
         lab.run(f"cd '{DISK}' && btrfs subvolume snapshot . shot && btrfs subvolume delete shot")
     lab.run(f"{script} remove && {script} remove")

@@ -67,8 +67,8 @@ def test_a_reboot_brings_k3s_and_newly_keyed_swap_even_if_the_service_fails(box)
     box.lab.reboot(wait_for_node=False)
 
     assert box.wait_for_kubelet()["memorySwap"] == {"swapBehavior": "LimitedSwap"}
-    assert box.swaps()[box.lab.run("readlink -f /dev/mapper/k3sprio-swap")] == 512
-    assert "aes-xts-plain64" in box.lab.run("cryptsetup status k3sprio-swap")
+    assert sum(box.swaps().values()) == 512
+    assert "adiantum" in box.lab.run("cryptsetup status k3sprio-swap")  # the CPU has no AES
     after = first_block()
     assert b"SWAPSPACE2".hex() not in after
     assert after[-64:] != before[-64:]  # the same signature, under another key

@@ -62,7 +62,8 @@ def test_an_overlay_on_ram_is_refused(box):
 def test_a_new_swap_folder_is_made_and_removed_and_doctor_sees_its_hazards(box):
     as_found = box.files()
     box.report("install --yes --swap file:128Mi --swap-dir /srv/new/swap")
-    assert box.swaps() == {"/srv/new/swap/k3sprio-swap/swapfile": 128}
+    assert sum(box.swaps().values()) == 128
+    assert "/srv/new/swap/k3sprio-swap/swapfile" in box.lab.run("losetup")
 
     box.lab.run(f"mkdir -p /var/lib/etcd/member && echo 0 >{WRITEBACK}")
     warned = {c["name"] for c in box.report("doctor")["checks"] if c["level"] == "warn"}

@@ -15,7 +15,6 @@ from tests.lab.scenarios import LEDGER
 
 RECORD = "/var/lib/k3sprio/install.json"
 SETTINGS = "# mine\r\nrules:\r\n  - {name: mine, match: {labels: {team: ml}}, role: batch}\r\n"
-SWAP_FILE = "/var/lib/k3sprio-swap/swapfile"
 
 
 def stored_on(pod):
@@ -105,7 +104,7 @@ def test_a_reboot_brings_the_service_and_the_swap(box):
     box.lab.reboot()
     wait_for(lambda: box.lab.run("systemctl status k3sprio"), 120, "the service", poll_s=1)
     assert box.lab.run("systemctl is-enabled k3sprio k3sprio-swap").split() == ["enabled"] * 2
-    assert box.swaps() == {SWAP_FILE: 1024}
+    assert box.swaps() == {f"/dev/dm-{number}": 256 for number in range(4)}
     box.lab.service.wait_for_webhook()
 
 

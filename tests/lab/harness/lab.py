@@ -2,17 +2,33 @@
 
 import json
 import re
+import shlex
 import time
 
 from . import api, daemons, guest, image, machine, network, pods, service
 from .live import Namespace
-from .settings import HOME, KUBECONFIG, NODE_NAME, RUN, Variant
+from .settings import ENCRYPT_SWAP, HOME, KUBECONFIG, NODE_NAME, REPO, RUN, Variant
 from .tools import host
 from .waiting import wait_for
 
 BOOT_S = 300
 NODE = f"/api/v1/nodes/{NODE_NAME}"
-SWAP_FILE = "/swap/file"
+PLAIN_FILE, OWN_FILE = "/swap/file", "/swap/k3sprio-swap/swapfile"
+SWAP_FILE = "/dev/mapper/k3sprio-swap" if ENCRYPT_SWAP else PLAIN_FILE  # as swapon names it
+SWAP_SCRIPT = "/opt/lab/swap"
+ALLOW_PLAIN_SWAP = "/etc/k3sprio/allow-plain-swap"
+PODS_SWAP_LIMIT = "/sys/fs/cgroup/kubepods*/memory.swap.max"
+# Makes the device at boot, for a test that has put it in fstab.
+SWAP_UNIT = """[Unit]
+DefaultDependencies=no
+RequiresMountsFor=/swap
+After=systemd-udevd.service
+
+[Service]
+Type=oneshot
+ExecCondition=grep -q k3sprio-swap /etc/fstab
+ExecStart=-env {variables} sh {script} start
+"""
 ZSWAP = "/sys/module/zswap/parameters"
 ZSWAP_PERCENT = 10
 KUBECTL = (*network.ENTER, str(RUN / "bin/kubectl"), f"--kubeconfig={KUBECONFIG}")
@@ -38,7 +54,7 @@ class Lab:
         """Get a clean box with the work tree's k3sprio on it, stopped. Boots only if it must."""
         self.variant = variant or Variant()
         built = image.build(self.variant, self.say)
-        wanted = repr((built, self.variant))
+        wanted = repr((built, self.variant)) + self.variant.cpu_flags
         if not (machine.is_up() and BOOTED.exists() and BOOTED.read_text() == wanted):
             self._boot(built)
             if self.variant.memory_protection:
@@ -134,16 +150,36 @@ class Lab:
     def node(self):
         return api.request("GET", NODE)
 
-    def swap_on(self, file_mib=4096, zram_mib=0, zswap=True):
-        """Turn on a swap file, behind zswap or else zram. None of it outlasts a reboot."""
-        if file_mib:
-            file = f"fallocate -l {file_mib}M {SWAP_FILE} && chmod 600 {SWAP_FILE}"
-            guest.run(f"{file} && mkswap {SWAP_FILE} && swapon {SWAP_FILE}")
+    def swap_on(self, file_mib=4096, zram_mib=0, zswap=True, encrypted=ENCRYPT_SWAP):
+        """Turn on a swap file, behind zswap or else zram. None of it outlasts a reboot.
+
+        Emulated encryption is slow, so by default this is an operator who chose plain swap.
+        """
+        if encrypted:
+            guest.run(f"rm -f {ALLOW_PLAIN_SWAP}")
+        else:
+            guest.put(ALLOW_PLAIN_SWAP, "")
+        if file_mib and encrypted:
+            variables = self.swap_script("start", FILE_MIB=file_mib, ENCRYPT=1, PARTS=1)
+            unit = SWAP_UNIT.format(variables=variables, script=SWAP_SCRIPT)
+            guest.put("/etc/systemd/system/lab-swap.service", unit)
+            guest.run("systemctl --no-reload add-wants swap.target lab-swap.service")
+        elif file_mib:
+            file = f"fallocate -l {file_mib}M {PLAIN_FILE} && chmod 600 {PLAIN_FILE}"
+            guest.run(f"{file} && mkswap {PLAIN_FILE} && swapon {PLAIN_FILE}")
         if zram_mib:
             guest.run("modprobe zram && udevadm settle")
             zram = f"zramctl /dev/zram0 --algorithm lz4 --size {zram_mib}M"
             guest.run(f"{zram} && mkswap /dev/zram0 && swapon --priority 100 /dev/zram0")
         self.set_zswap(zswap and not zram_mib)
+
+    def swap_script(self, verb, **variables):
+        """Run the script that an install runs. Returns its variables, as shell words."""
+        given = {"SWAP_FILE": OWN_FILE} | variables
+        words = shlex.join(f"{name}={value}" for name, value in given.items())
+        guest.put(SWAP_SCRIPT, (REPO / "systemd/swap").read_text())
+        guest.run(f"env {words} sh {SWAP_SCRIPT} {verb}", timeout_s=300)
+        return words
 
     def set_zswap(self, enabled):
         settings = f"echo {ZSWAP_PERCENT} >max_pool_percent && echo {enabled:d} >enabled"
@@ -152,7 +188,12 @@ class Lab:
 
     def swap_off(self):
         self.set_zswap(False)
-        guest.run(f"swapoff -a && rm -f {SWAP_FILE}")
+        guest.run(
+            f"swapoff -a && rm -f {PLAIN_FILE} && if [ -d {OWN_FILE.rpartition('/')[0]} ];"
+            f"then SWAP_FILE={OWN_FILE} sh {SWAP_SCRIPT} remove; fi &&"
+            f"if grep -qsvx max {PODS_SWAP_LIMIT}; then echo max | tee {PODS_SWAP_LIMIT};"
+            "systemctl set-property --runtime kubepods.slice MemorySwapMax=infinity; fi"
+        )
         # udev opens the device when swap lets go of it.
         guest.run("if [ -e /dev/zram0 ]; then udevadm settle && rmmod zram; fi")
 

@@ -54,7 +54,8 @@ def power_on(variant):
     daemons.start(
         "qemu",
         # Emulated vector and AES instructions are slower than the plain code they replace.
-        *("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", 2),
+        *("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", 2),
+        *("-cpu", f"Nehalem,{variant.cpu_flags}".rstrip(",")),
         *("-m", variant.memory_mib, "-nodefaults", "-display", "none", "-serial", "stdio"),
         *("-kernel", kernel, "-initrd", initrd, "-append", f"{KERNEL_ARGS} {variant.kernel_args}"),
         *("-drive", "file=disk.qcow2,if=virtio,cache=unsafe", "-device", "virtio-rng-pci"),

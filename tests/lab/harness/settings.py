@@ -1,7 +1,7 @@
 """Where the lab lives, and the kinds of box that it can boot."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parents[3]
@@ -9,6 +9,7 @@ HOME = Path(os.environ.get("K3SPRIO_LAB_HOME", "/var/tmp/k3sprio-lab"))
 RUN = HOME / "run"
 KEYS = HOME / "keys"
 KUBECONFIG = KEYS / "kubeconfig"
+ENCRYPT_SWAP = os.environ.get("K3SPRIO_LAB_ENCRYPT_SWAP", "") not in ("", "0")
 KEEP_ALIVE = os.environ.get("K3SPRIO_LAB_KEEP", "") not in ("", "0")
 
 NODE_NAME = "box"
@@ -49,6 +50,7 @@ class Variant:
     kubernetes: str = os.environ.get("K3SPRIO_LAB_KUBERNETES", "1.34.3")
     cgroup_driver: str = os.environ.get("K3SPRIO_LAB_CGROUP_DRIVER", "systemd")
     kernel_args: str = os.environ.get("K3SPRIO_LAB_KERNEL_ARGS", "")
+    cpu_flags: str = field(default=os.environ.get("K3SPRIO_LAB_CPU_FLAGS", ""), repr=False)
     memory_mib: int = 2048
     swap_mib_per_s: int = int(os.environ.get("K3SPRIO_LAB_SWAP_MIB_PER_S", "100"))
     # Emulated, the kubelet and containerd use many times the CPU that they do on a real box.
