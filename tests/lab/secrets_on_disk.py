@@ -29,10 +29,14 @@ class Holder:
         """Returns the MiB that it then has in swap."""
         return push_out(self.lab, self.pod)
 
-    def is_on_disk(self):
-        """Swap writes around the filesystem, which would show only zeros."""
+    def is_on_disk(self, in_a_row=1):
+        """Swap writes around the filesystem, which would show only zeros.
+
+        The kubelet holds the secret too, but only the pod has it several times in a row.
+        """
         self.lab.run("sync")
-        return any(_holds(RUN / name, self._token.encode()) for name in ("swap.img", "disk.qcow2"))
+        text = self._token.encode() * in_a_row
+        return any(_holds(RUN / name, text) for name in ("swap.img", "disk.qcow2"))
 
 
 def push_out(lab, pod):

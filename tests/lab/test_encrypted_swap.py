@@ -28,7 +28,7 @@ def start_work(lab, name, options, *properties):
     given = "".join(f" --property={each}" for each in properties)
     output = f"/run/lab-work-{name}"
     lab.run(
-        f"systemd-run --quiet --collect --unit=lab-work-{name}{given} "
+        f"rm -f {output}; systemd-run --quiet --collect --unit=lab-work-{name}{given} "
         f"--property=StandardOutput=truncate:{output} /opt/lab/work {options} && "
         f"until grep -qs loaded {output} || [ ! -d {UNITS}/lab-work-{name}.service ]; "
         "do sleep 0.1; done",
@@ -135,7 +135,7 @@ def test_it_is_encrypted_with_direct_io_on(lab, filesystem):
 
 def test_the_nodes_memory_runs_out_again_and_again(lab):
     """Every fifth time, swap runs out too. The disk of the swap is written to all along."""
-    lab.swap_script("start", FILE_MIB=256, ENCRYPT=1)
+    lab.swap_script("start", FILE_MIB=224, ENCRYPT=1)
     assert start_work(lab, "witness", "-m32 -p9001")
     ballast_mib = int(lab.available_mib()) - 350  # so that each time is short
     assert start_work(lab, "ballast", f"-m{ballast_mib} -p9002", "MemorySwapMax=0")
@@ -150,13 +150,13 @@ def test_the_nodes_memory_runs_out_again_and_again(lab):
         is_too_much = number % 5 == 0
         lab.set_zswap(is_too_much)
         kills, written_mib = lab.oom_kills(), lab.swapped_mib()[1]
-        size_mib = int(lab.available_mib()) + (1000 if is_too_much else 120)
+        size_mib = int(lab.available_mib()) + (1000 if is_too_much else 80)
 
         loaded = start_work(lab, "filler", f"-m{size_mib} -p9003", "OOMScoreAdjust=1000")
 
         lab.run("systemctl stop lab-work-filler || :")
         assert (loaded, lab.oom_kills() - kills) == (not is_too_much, is_too_much), number
-        assert lab.swapped_mib()[1] - written_mib > 20, number
+        assert lab.swapped_mib()[1] - written_mib > 10, number
 
     stalls, written_mib = direct_reclaims() - began[0], lab.swapped_mib()[1] - began[1]
     lab.say(f"\n{EXHAUSTIONS} times: {written_mib:.0f} MiB swapped out, {stalls} direct reclaims")

@@ -41,7 +41,7 @@ def box(any_lab, tmp_path_factory):
 def test_an_upgrade_moves_pods_that_do_not_fit_in_ram_and_wipes_the_plain_file(box):
     lab, everyone = box.lab, (box.holder.pod, box.over, box.large, box.urgent)
     assert box.holder.push_out() >= HELD_MIB
-    assert box.holder.is_on_disk()
+    assert box.holder.is_on_disk(in_a_row=4)
     assert box.large.swap_mib() > 100
     identities = [pod.identity() for pod in everyone]
 
@@ -95,6 +95,6 @@ def test_a_forced_uninstall_kills_what_does_not_fit_and_nothing_goes_to_plain_sw
     box.large.delete()
     assert [pod.identity() for pod in (box.urgent, box.holder.pod)] == identities
     assert lab.run(f"cat {PODS_SWAP_LIMIT}") == "max"
-    box.holder.push_out()
-    assert not box.holder.is_on_disk()
+    assert box.holder.push_out() == 0
+    assert not box.holder.is_on_disk(in_a_row=4)  # as on stock, the kubelet may swap again
     box.urgent.finish()
