@@ -27,13 +27,17 @@ def start_work(lab, name, options, *properties):
     """A worker on the host. Returns once it has filled its memory, or has been killed."""
     given = "".join(f" --property={each}" for each in properties)
     output = f"/run/lab-work-{name}"
-    lab.run(
+    command = (
         f"rm -f {output}; systemd-run --quiet --collect --unit=lab-work-{name}{given} "
         f"--property=StandardOutput=truncate:{output} /opt/lab/work {options} && "
         f"until grep -qs loaded {output} || [ ! -d {UNITS}/lab-work-{name}.service ]; "
-        "do sleep 0.1; done",
-        timeout_s=180,
+        "do sleep 0.1; done"
     )
+    try:
+        lab.run(command, timeout_s=90)
+    except OSError:
+        lab.spoil()  # it may have deadlocked
+        raise
     return lab.run(f"cat {output}") == "loaded"
 
 
@@ -118,19 +122,32 @@ def test_if_encryption_fails_pods_get_no_swap_and_it_is_said(lab, ns):
     assert not holder.is_on_disk()
 
 
-@pytest.mark.parametrize("filesystem", ["xfs", "btrfs"])
-def test_it_is_encrypted_with_direct_io_on(lab, filesystem):
-    lab.run(f"truncate -s 400M /a && mkfs.{filesystem} -q /a && mount /a /mnt")
-    layout = {"SWAP_FILE": "/mnt/k3sprio-swap/swapfile", "FILE_MIB": 64, "ENCRYPT": 1}
+@pytest.mark.parametrize(
+    ("filesystem", "check"), [("ext4", "e2fsck -fn"), ("xfs", "xfs_repair -n")]
+)
+def test_it_writes_to_no_block_but_its_own_on_a_fragmented_disk(lab, filesystem, check):
+    layout = {"SWAP_FILE": "/mnt/k3sprio-swap/swapfile", "FILE_MIB": 32, "ENCRYPT": 1}
+    layout |= {"PARTS": 1, "FREE_PERCENT": 0}
+    options = "-b 4096" if filesystem == "ext4" else ""
+    lab.run(f"truncate -s 300M /a && mkfs.{filesystem} -q {options} /a && mount /a /mnt")
     try:
+        lab.run("cd /mnt; yes | split -b 2M -d -a 3 2>&-; rm x??[02468] && sync")
+        before = lab.run("cat /mnt/x* | cksum")
         for verb in ("try", "start", "start-spare"):
             lab.swap_script(verb, **layout)
-        assert lab.run("losetup -nO dio,back-file | grep -c '1 /mnt'") == "5"
+        assert int(lab.run("dmsetup table k3sprio-swap-extents | wc -l")) > 4
+        assert lab.attempt(f"truncate -s 0 {layout['SWAP_FILE']}").returncode
+        lab.run(
+            "swapoff -a; for name in swap spare; do dd if=/dev/zero of=/dev/mapper/k3sprio-$name "
+            "bs=1M count=32 oflag=direct || exit; done; echo 3 >/proc/sys/vm/drop_caches"
+        )
+        assert lab.run("cat /mnt/x* | cksum") == before
     finally:
         for verb in ("remove", "remove-spare"):
             lab.swap_script(verb, **layout)
-        left = lab.run("ls -A /mnt && udevadm settle && umount /mnt && rm /a")
-    assert not left
+        left = lab.run("ls -A /mnt && udevadm settle && umount /mnt")
+    lab.run(f"{check} /a && rm /a")
+    assert "k3sprio" not in left
 
 
 def test_the_nodes_memory_runs_out_again_and_again(lab):

@@ -87,7 +87,7 @@ def test_after_a_reboot_batch_has_swap_before_it_fills_memory(box):
     assert wait_for(restarts, 60, "the reboot to be counted") == 1
     assert box.lab.oom_kills() == 0
     assert (config["failSwapOn"], config["memorySwap"]) == (False, {"swapBehavior": "NoSwap"})
-    assert box.swaps() == {f"/dev/dm-{number}": 1024 for number in range(4)}
+    assert list(box.swaps().values()) == [1024] * 4
     assert box.lab.run("systemctl is-active k3sprio-swap-resize") == "active"
     assert box.lab.run(f"cat {ZSWAP_ENABLED}") == "Y"
 

@@ -49,7 +49,7 @@ def test_an_upgrade_moves_pods_that_do_not_fit_in_ram_and_wipes_the_plain_file(b
 
     assert (report["swap"]["encrypted"], report["warnings"]) == (True, [])
     assert sum(box.swaps().values()) == FILE_MIB
-    assert lab.run("dmsetup table --target crypt | cut -d: -f1").split() == [
+    assert lab.run("dmsetup ls --target crypt | cut -f1 | sort").split() == [
         f"k3sprio-swap{part}" for part in ("", ".2", ".3", ".4")
     ]
     assert [pod.identity() for pod in everyone] == identities

@@ -104,7 +104,7 @@ def test_a_reboot_brings_the_service_and_the_swap(box):
     box.lab.reboot()
     wait_for(lambda: box.lab.run("systemctl status k3sprio"), 120, "the service", poll_s=1)
     assert box.lab.run("systemctl is-enabled k3sprio k3sprio-swap").split() == ["enabled"] * 2
-    assert box.swaps() == {f"/dev/dm-{number}": 256 for number in range(4)}
+    assert list(box.swaps().values()) == [256] * 4
     box.lab.service.wait_for_webhook()
 
 

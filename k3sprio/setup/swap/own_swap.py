@@ -1,6 +1,8 @@
 """The swap that k3sprio provides, on a real node. The boot script does the work."""
 
+import fcntl
 import os
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +31,7 @@ _HEADROOM_PERCENT = 5  # of RAM
 _SPARE_USABLE_PERCENT = 75
 _SWAPOFF_TRIES = 3  # a passing shortage gets it killed, and the next goes on from there
 _NOT_ENCRYPTED = "k3sprio's swap could not be encrypted"
+_GET_FLAGS, _SET_FLAGS, _IMMUTABLE = 0x80086601, 0x40086602, 0x10  # from linux/fs.h
 _SIGNATURE, _LARGEST_PAGE_BYTES = b"SWAPSPACE2", 64 * KIB
 
 
@@ -101,15 +104,22 @@ def _gather_facts(
     folder, disks = str(machine.resolve(choice.folder)), str(machine.locate("/sys/block"))
     has_zswap = is_image or machine.exists("/sys/module/zswap/parameters/enabled")
     has_zram = is_image or machine.exists("/sys/class/zram-control")
+    is_encrypted = storage.is_on_encrypted_disk(machine, choice.folder)
+    obstacle = storage.why_no_swap_file(machine, choice.folder)
+    is_on_btrfs = storage.mount_of(machine, choice.folder).filesystem == "btrfs"
+    if is_on_btrfs and not (obstacle or is_encrypted or choice.allow_plain):
+        obstacle = (
+            f"{choice.folder} is on btrfs, which takes a swap file only with --no-encrypt-swap"
+        )
     return SwapFacts(
         memory_bytes=storage.memory_bytes(machine) or ASSUMED_MEMORY_BYTES,
         areas=[a for a in theirs if a not in barred and not storage.swap_hazard(machine, a.path)],
         barred=barred,
-        obstacle=storage.why_no_swap_file(machine, choice.folder),
+        obstacle=obstacle,
         disk_bytes=disk_bytes,
         free_bytes=free_bytes + _freed_bytes(machine, present, choice.folder),
         thresholds=thresholds,
-        is_encrypted=storage.is_on_encrypted_disk(machine, choice.folder),
+        is_encrypted=is_encrypted,
         on_sd_card=storage.is_on_sd_card(machine, choice.folder),
         has_flash_card=machine.live and has_flash_card(disks, [folder]),
         has_zram=has_zram or machine.succeeds("modprobe", "-n", "zram"),
@@ -162,8 +172,8 @@ def _try_file(machine: Machine, layout: SwapLayout) -> str:
     except K3sprioError as error:
         if why := str(error).partition(_NOT_ENCRYPTED)[2]:
             raise K3sprioError(
-                f"Swap in {layout.file.parent.parent} cannot be encrypted{why}. Use --swap zram, "
-                "or accept that pods' secrets reach the disk in clear with --no-encrypt-swap."
+                f"Swap in {layout.file.parent.parent} cannot be encrypted{why}. Use --swap-dir or "
+                "--swap zram, or accept that pods' secrets reach the disk with --no-encrypt-swap."
             ) from None
         return str(error).rpartition(": ")[2]
     return ""
@@ -252,6 +262,9 @@ def remove_spare(machine: Machine) -> None:
 def wipe_in_image(machine: Machine, layout: SwapLayout) -> None:
     """The boot script does this on a node that runs."""
     for file in _files(machine, layout):
+        with file.open("rb") as opened, suppress(OSError):  # the script has made it immutable
+            (flags,) = struct.unpack("I4x", fcntl.ioctl(opened, _GET_FLAGS, bytes(8)))
+            fcntl.ioctl(opened, _SET_FLAGS, struct.pack("I4x", flags & ~_IMMUTABLE))
         with file.open("r+b") as opened:
             if _SIGNATURE in opened.read(_LARGEST_PAGE_BYTES):
                 size_bytes = file.stat().st_size

@@ -90,7 +90,8 @@ def test_the_zfs_cache_is_named(node, k3sprio, least_gib, level):
 )
 def test_btrfs_holds_a_file_only_on_one_device_and_unmirrored(node, planned, files, obstacle):
     node(ON_BTRFS | files)
-    file_mib, warnings = planned()
+    assert "btrfs" in planned()[1]  # no encrypted file goes there
+    file_mib, warnings = planned("--no-encrypt-swap")
     assert (file_mib, obstacle in warnings) == (0 if obstacle else 8192, True)
     assert ("--swap-dir" in warnings) == bool(obstacle)
 
