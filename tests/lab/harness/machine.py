@@ -104,6 +104,7 @@ def start_controllers():
     daemons.start(
         "controllers",
         "bin/kube-controller-manager",
+        "--use-service-account-credentials",  # as k3s has it
         *common,
         f"--service-account-private-key-file={KEYS / 'accounts.key'}",
         f"--root-ca-file={KEYS / 'ca.crt'}",
