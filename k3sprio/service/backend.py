@@ -106,7 +106,7 @@ class NodeBackend:
             cronjobs=self._view.cronjobs(),
             jobs=self._view.jobs(),
             probe_samples=self._probes.take(),
-            notices=self._refresh_notices(),
+            notices=self._refresh_notices(swap.unusable),
         )
 
     def enforce(self, plan: Plan, config: Config) -> None:
@@ -136,7 +136,7 @@ class NodeBackend:
     def figures(self) -> Json:
         return {"api_connected": self._view.connected, **self.admitter.figures()}
 
-    def _refresh_notices(self) -> tuple[str, ...]:
+    def _refresh_notices(self, swap_trouble: str) -> tuple[str, ...]:
         """Each is logged once, as it appears, but for the one that every start has."""
         before, self._api_trouble = self._api_trouble, self._view.trouble
         if before not in ("", NO_ANSWER_YET) and not self._api_trouble:
@@ -149,6 +149,7 @@ class NodeBackend:
             self.draining.trouble,
             self._probes.trouble,
             self._stopper.trouble,
+            swap_trouble and f"Swap: {swap_trouble}.",
             *self._features.fallbacks(),
         )
         for notice in own:

@@ -8,11 +8,18 @@ from k3sprio.config.settings import Config
 from k3sprio.host.cgroup import restraints
 from k3sprio.host.cgroup.restraints import Placed, Values
 from k3sprio.host.cgroup.tree import Cgroup, cgroup_of, container_cgroups, possible_cgroups
-from k3sprio.host.cgroup.writer import FREEZE, OOM_SCORE_ADJ, CgroupFile, CgroupWriter, thaw
+from k3sprio.host.cgroup.writer import (
+    FREEZE,
+    OOM_SCORE_ADJ,
+    SWAP_MAX,
+    CgroupFile,
+    CgroupWriter,
+    thaw,
+)
 from k3sprio.host.disks import real_disks
 from k3sprio.host.features import Features
 from k3sprio.host.memory.copier import Copier
-from k3sprio.host.memory.grants import Grant, Grants
+from k3sprio.host.memory.grants import Grant, Grants, limit_text
 from k3sprio.host.memory.oom import OomScores
 from k3sprio.host.memory.prefetcher import Prefetcher
 from k3sprio.host.memory.reclaimer import Reclaimer
@@ -36,7 +43,7 @@ class Enforcer:
         self._root, self._features, self._systemd = root, features, systemd
         self._record = record
         self._writer = CgroupWriter(intent_file)
-        self._grants = Grants(systemd)
+        self._grants = Grants(systemd, root)
         self._reclaimer = Reclaimer(
             has_memory_reclaim=features.memory_reclaim,
             takes_swappiness=reclaim_takes_swappiness(root),
@@ -67,6 +74,7 @@ class Enforcer:
             and (cgroup := cgroup_of(decision.workload, self._root))
         ]
 
+        self._set_swap_limits(alive)
         scores = {
             CgroupFile(container, OOM_SCORE_ADJ): score
             for placed in placements
@@ -80,7 +88,6 @@ class Enforcer:
         if plan.copy_budget.keeps_copies:
             wanted |= restraints.without_khugepaged(self._root)
         self._writer.apply(wanted)
-        self._set_swap_limits(alive)
         self._reclaimer.want(
             {p.cgroup: p.decision.swap_out_bytes for p in placements if p.decision.swap_out_bytes},
             paused={p.cgroup for p in placements if p.decision.action is Action.PAUSE},
@@ -106,6 +113,9 @@ class Enforcer:
     def _restraint(self, placed: Placed, config: Config) -> Values:
         decision, high = placed.decision, CgroupFile(placed.cgroup, "memory.high")
         values = restraints.restraint(placed, self._writer.original)
+        swap_max, most_bytes = CgroupFile(placed.cgroup, SWAP_MAX), self._grants.pods_limit_bytes
+        if swap_max in values and most_bytes is not None:  # a unit, which is outside kubepods
+            values[swap_max] = limit_text(min(most_bytes, decision.swap_max_bytes or 0))
         caps, fixed = decision.disk_caps_bytes_per_s, config.batch.disk_bytes_per_second
         if fixed and decision.action is Action.THROTTLE and not decision.swap_out_bytes:
             values |= restraints.disk_limit(placed, fixed, real_disks())

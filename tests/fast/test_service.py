@@ -235,3 +235,9 @@ def test_the_config_map_is_followed_and_its_last_good_version_outlasts_a_restart
     fake.api.delete(f"{CONFIG_MAPS}/k3sprio")
     wait_for(lambda: max_pause() == "10m" and "max-puase" not in str(fake.status()["notices"]))
     assert not (fake.here / "configmap.yaml").exists()
+
+
+def test_the_status_says_why_pods_get_no_swap(fake):
+    (fake.here / "etc/k3sprio/allow-plain-swap").unlink()
+    fake.start()
+    wait_for(lambda: "/swap is not encrypted" in str(fake.status()["notices"]))

@@ -114,6 +114,7 @@ def test_if_encryption_fails_pods_get_no_swap_and_it_is_said(lab, ns):
     assert lab.run("swapon --noheadings --show=name; losetup") == PLAIN_FILE
     assert holder.push_out() == 0
     assert "could not be encrypted" in warning(lab, holder.pod, "no-swap")
+    assert "could not be encrypted" in str(lab.service.status()["notices"])
     assert "FAIL  swap-encryption" in lab.service.cli("doctor").stdout
 
     lab.run("rm -r /run/modprobe.d")

@@ -18,7 +18,7 @@ from k3sprio.model.plans import State
 from k3sprio.model.workloads import Probe
 from k3sprio.policy.planner import plan
 from k3sprio.service.enforcer import Enforcer
-from tests.fast.builders import QUEUED, WAITING, batch, config, pod, priority, snapshot, using
+from tests.fast.builders import QUEUED, WAITING, batch, config, pod, priority, snapshot, unit, using
 from tests.fast.host.trees import contents, make, place
 
 ALL_FEATURES = Features(True, True, True, True)
@@ -273,3 +273,11 @@ def test_a_unit_whose_cgroup_is_made_anew_between_two_reconciles_is_still_releas
     assert cgroup.read("cgroup.freeze") == "1"
     release_restraints(intent, root)
     assert cgroup.read("cgroup.freeze") == "0"
+
+
+def test_a_batch_unit_gets_no_more_swap_than_all_pods_may(box, root, monkeypatch):
+    monkeypatch.setattr("k3sprio.host.memory.grants.pods_limit_bytes", lambda root: 2**20)
+    cgroup = make(root / "system.slice/backup.service")
+    settings = config("rules: [{name: a, match: {unit: backup.service}, role: batch}]")
+    box.enforcer.enforce(plan(snapshot(unit("backup.service")), State(), settings), settings)
+    assert cgroup.read_int("memory.swap.max") == 2**20
