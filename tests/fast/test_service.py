@@ -32,6 +32,7 @@ from k3sprio.model import names
 
 here = Path(sys.argv[1])
 names.RUN_DIR = names.STATE_DIR = here  # before anything derives a path from them
+names.CHECKPOINT_FILE = here / names.CHECKPOINT_FILE.name
 
 from k3sprio.config.loading import load_config
 from k3sprio.host.cgroup.release import INTENT_FILE

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.lab.harness import pods, wait_for
+from tests.lab.harness import holds, pods, wait_for
 from tests.lab.k3s_standin import PROGRAM, TOKEN, Box
 
 DROP_INS = "/etc/rancher/k3s/config.yaml.d"
+WRITTEN, DEADLINE_S = {"cpu": "1200m", "memory": "1000Mi"}, 3600
 ZSWAP_ENABLED = "/sys/module/zswap/parameters/enabled"
 
 
@@ -125,11 +126,19 @@ def test_uninstall_puts_everything_back(box):
     def phase(name):
         return box.get("pod", name)["status"]["phase"]
 
-    def submit(name, **spec):
-        manifest = pods.batch(name, pods.worker(requests={"cpu": "1200m"}), **spec)
+    def apply(manifest):
         box.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
 
-    submit("frozen", priorityClassName="k3sprio-batch")
+    def submit(name, **spec):
+        apply(pods.batch(name, pods.worker(requests=WRITTEN), **spec))
+
+    def servers():
+        return [each["spec"] for each in box.get("pods", "-l", "app=server")["items"]]
+
+    probed = pods.worker(livenessProbe=pods.probe("tcp") | {"timeoutSeconds": 20})
+    apply(pods.deployment(pods.batch("server", probed)))
+    apply(pods.batch("probed", probed))
+    submit("frozen", priorityClassName="k3sprio-batch", activeDeadlineSeconds=DEADLINE_S)
     wait_for(lambda: phase("frozen") == "Running", 60, "the first pod")
     submit("queued")
     assert box.k3sprio("pause frozen").returncode == 0
@@ -146,18 +155,34 @@ def test_uninstall_puts_everything_back(box):
 
     wait_for(lambda: all(states_shown()), 30, "the states to be shown")
 
+    refused = box.k3sprio("uninstall --yes")
+    assert (refused.returncode, "if they hang: default/probed." in refused.stderr) == (1, True)
+    box.kubectl("delete", "pod", "probed")
+
     report = box.report("uninstall --yes", program="k3sprio")
 
     assert not any(states_shown())
     assert box.runs_of("k3s", "containerd") == running
-    assert report["lowered_pods"] == ["default/frozen", "default/queued"]
+    assert report["lowered_pods"] == report["raised_probe_pods"] == []
+    spec = box.get("pod", "frozen")["spec"]
+    assert spec["containers"][0]["resources"]["requests"] == WRITTEN
+    assert DEADLINE_S < spec["activeDeadlineSeconds"] < DEADLINE_S + 300
+    scores = box.lab.run("for p in $(pgrep -f '^work -m'); do cat /proc/$p/oom_score_adj; done")
+    assert 400 < min(map(int, scores.split())) < 600  # it asked for half of the RAM
+    (server,) = wait_for(lambda: len(servers()) == 1 and servers(), 60, "one server")
+    assert server["containers"][0]["livenessProbe"]["failureThreshold"] == 3
+    # As on stock, the scheduler keeps out what does not fit beside the request.
+    apply(pods.pod("normal", pods.worker(requests={"memory": "1200Mi"})))
     assert report["kept_classes"] == ["k3sprio-batch"]
     classes = box.kubectl("get", "priorityclasses")
     assert "k3sprio-batch" in classes
     assert "k3sprio-priority" not in classes
     assert box.get("mutatingwebhookconfigurations")["items"] == []
-    wait_for(lambda: phase("queued") == "Running", 60, "the queued pod")
     assert not box.lab.run(frozen)
+    holds(lambda: phase("normal") == phase("queued") == "Pending", 10, "they wait", poll_s=1)
+    assert not any(box.get("pod", name)["spec"].get("nodeName") for name in ("normal", "queued"))
+    box.kubectl("delete", "pod/normal", "pod/frozen", "deployment/server")
+    wait_for(lambda: phase("queued") == "Running", 60, "the queued pod")
     assert box.files() == box.as_found
     assert box.swaps() == {}
     assert box.lab.run(f"cat {ZSWAP_ENABLED}") == "N"

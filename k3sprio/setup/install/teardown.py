@@ -6,19 +6,25 @@ from contextlib import suppress
 
 from k3sprio.admission.gates import lift_gates
 from k3sprio.admission.registration import CLASSES, unregister
+from k3sprio.admission.restoring import restore
+from k3sprio.engine.loop import read_checkpoint
 from k3sprio.health.publisher import conditions_patch
 from k3sprio.health.remedies.cordoner import cordon_patch
+from k3sprio.host.cgroup.tree import cgroup_of, container_cgroups
+from k3sprio.host.memory.oom import OomScores
 from k3sprio.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from k3sprio.kube.nodes import LAST_DRAIN_ANNOTATION, NodeView, parse_node
 from k3sprio.kube.states import clear_states, remove_node_state
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.workloads import Workload
+from k3sprio.policy.oom import score_for_request
 from k3sprio.setup import cluster
 from k3sprio.setup.install.entries import remove_empty_folders, save_record
 from k3sprio.setup.install.record import Installation, Record
 from k3sprio.setup.install.steps import Say
 from k3sprio.setup.machine import Machine
-from k3sprio.setup.swap import emptying
+from k3sprio.setup.swap import emptying, storage
 
 
 def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
@@ -30,14 +36,19 @@ def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
     machine.systemctl.try_stop(f"{names.LIFT_GATES_UNIT}.*")
     machine.systemctl.try_reset_failed(names.UNIT)
     machine.release_restraints()
-    return leave_cluster(machine.api(installation.kubeconfig), installation.node_name, say)
+    return leave_cluster(machine, installation, say)
 
 
-def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
+def leave_cluster(machine: Machine, installation: Installation, say: Say) -> bool:
+    api, node_name = machine.api(installation.kubeconfig), installation.node_name
     try:
         cluster.reached(api)  # says nothing to a server that is not there
-        say("remove the webhook, admit queued pods, and remove PriorityClasses that are not in use")
+        say("remove the webhook")
         unregister(api)
+        ran_s = read_checkpoint(machine.locate(names.CHECKPOINT_FILE)).ran_s
+        for pod, _ in restore(api, ran_s, say).resized:
+            _restore_oom_score(machine, pod)
+        say("admit queued pods, and remove PriorityClasses that are not in use")
         lift_gates(api, force=True)
         clear_states(api, time.time(), node_name or None)
         in_use = cluster.classes_in_use(api)
@@ -48,6 +59,14 @@ def leave_cluster(api: Api, node_name: str, say: Say) -> bool:
     with suppress(K3sprioError):
         remove_from_node(api, cluster.this_node(api, node_name))
     return True
+
+
+def _restore_oom_score(machine: Machine, pod: Workload) -> None:
+    """The kubelet worked it out from the lowered request, and a resize does not change it."""
+    if cgroup := cgroup_of(pod, machine.cgroups):
+        score = score_for_request(pod.ledger.memory_bytes, storage.memory_bytes(machine) or 0)
+        scores = dict.fromkeys(container_cgroups(pod, cgroup).values(), score)
+        OomScores(str(machine.locate("/proc"))).adjust(scores)
 
 
 def forget(machine: Machine, record: Record) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from k3sprio.admission.restoring import Restoration, plan_restoration
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
@@ -46,8 +47,7 @@ class UninstallPlan:
     steps: Steps = field(default_factory=Steps)
     last_steps: Steps = field(default_factory=Steps)  # the command stays until it is not needed
     deletions: list[Path] = field(default_factory=list)
-    lowered_pods: list[str] = field(default_factory=list)
-    raised_probe_pods: list[str] = field(default_factory=list)
+    restoration: Restoration = field(default_factory=Restoration)
     kept_classes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unrecognised: list[str] = field(default_factory=list)  # reported only where the record is gone
@@ -55,7 +55,16 @@ class UninstallPlan:
     @property
     def described(self) -> list[str]:
         deletions = (f"delete {path}" for path in self.deletions)
-        return [*self.steps.described, *self.last_steps.described, *deletions]
+        parts = self.restoration, self.steps, self.last_steps
+        return [*(step for part in parts for step in part.described), *deletions]
+
+    @property
+    def lowered_pods(self) -> list[str]:
+        return [pod.title for pod in self.restoration.lowered]
+
+    @property
+    def raised_probe_pods(self) -> list[str]:
+        return [pod.title for pod in self.restoration.with_raised_probes]
 
 
 def plan_uninstall(
@@ -121,28 +130,33 @@ def _check_workloads(
     """What speaks against uninstalling now. What stays behind in the cluster goes in the plan."""
     obstacles = []
     try:
-        pods = [parse_pod(pod) for pod in cluster.unfinished_pods(api)]
+        items = list(cluster.unfinished_pods(api))
+        pods, plan.restoration = list(map(parse_pod, items)), plan_restoration(api, items)
         classes = cluster.classes_in_use(api)
     except ApiError as error:
         pods, classes = [], {}
         if k3s_is_there and not record.unfinished:  # else it may be down because of us
             obstacles.append(f"{error}\nQueued pods would stay queued. Start k3s first.")
-    if reason := own_swap.why_it_must_stay(machine, record.installation.swap, pods):
+    # With its requests back, a queued pod waits for the scheduler, and needs no room yet.
+    admitted = [pod for pod in pods if not pod.gated]
+    if reason := own_swap.why_it_must_stay(machine, record.installation.swap, admitted):
         ending = "Wait for some pods to finish, or delete them."
         if plan.force:
             ending = "The pods with most in swap are killed until the rest fits."
         obstacles.append(f"{reason} {ending}")
     plan.pods, plan.kept_classes = pods, sorted(classes)
-    plan.lowered_pods = [pod.title for pod in pods if not pod.ledger.fits_in(pod.requests)]
-    plan.raised_probe_pods = [pod.title for pod in pods if pod.raised_probes]
     for name, user in classes.items():
         plan.warnings.append(f"The PriorityClass {name} stays: {user} uses it.")
+    advice = "Wait for them to finish, or delete them."
     if lowered := ", ".join(plan.lowered_pods):
-        plan.warnings.append(f"These pods keep lowered requests until recreated: {lowered}")
+        obstacles.append(
+            "These pods cannot be given their requests back, so the scheduler would place other "
+            f"pods in memory that they use: {lowered}. {advice}"
+        )
     if raised := ", ".join(plan.raised_probe_pods):
-        plan.warnings.append(
-            "These pods keep a raised failureThreshold until recreated, so their liveness and "
-            f"startup probes will not restart them if they hang: {raised}"
+        obstacles.append(
+            "These pods would keep a raised failureThreshold, so nothing would restart them if "
+            f"they hang: {raised}. {advice}"
         )
     return obstacles
 
@@ -199,8 +213,7 @@ def _take_down(machine: Machine, plan: UninstallPlan, record: Record, say: Say) 
     except K3sprioError as error:
         raise K3sprioError(f"{error}\nRun `k3sprio uninstall` again to finish.") from None
     if not left:
-        api = machine.api(installation.kubeconfig)
-        left = teardown.leave_cluster(api, installation.node_name, say)
+        left = teardown.leave_cluster(machine, installation, say)
     plan.last_steps.take(machine, say)
     if left:
         return []

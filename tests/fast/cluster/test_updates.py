@@ -164,5 +164,6 @@ def test_an_uninstall_resizes_what_it_can_recreates_servers_and_names_the_rest(s
     plan = plan_restoration(api, [server.put(path, admitted(each)) for each in items])
     assert [each.name for each, _ in plan.resized] == ["plain", "probed"]
     assert [each.name for each in plan.recreated] == ["server"]
-    assert [each.name for each, _ in plan.stuck] == ["probed", "refused"]
+    assert [each.name for each in plan.with_raised_probes] == ["probed"]
+    assert [each.name for each in plan.lowered] == ["refused"]
     assert all(each.query == {"dryRun": "All"} for each in server.writes())

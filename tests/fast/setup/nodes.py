@@ -187,6 +187,8 @@ class World:
 
     def get(self, path, query=None, timeout_s=None):
         self._answer()
+        if path == "/version":
+            return {"gitVersion": self.version}
         if path.endswith("/configz"):
             return {"kubeletconfig": self.live_config}
         return NODE | {"spec": {"renewTime": "" if self.is_crashing else str(self.now_s // 10)}}

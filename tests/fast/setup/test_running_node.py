@@ -280,11 +280,10 @@ def test_uninstall_frees_the_pods_before_it_takes_swap_away(installed, k3sprio):
     assert contents(installed.root) == installed.as_found
 
 
-@pytest.mark.parametrize("obstacle", ["swapped", "queued", "no api"])
+@pytest.mark.parametrize("obstacle", ["swapped", "no api"])
 def test_uninstall_refuses_without_force(installed, k3sprio, obstacle):
     if obstacle == "swapped":
         lay_out(installed.root, {"/proc/swaps": f"{SWAPS_HEAD}{SWAP_FILE} file 4194304 3000000 0"})
-    installed.pods = [pod("big", gated=True, memory="3Gi")] if obstacle == "queued" else []
     installed.api_is_up = obstacle != "no api"
     done = k3sprio("uninstall", "--yes")
     assert (done.code, "--force" in done.err, installed.log) == (1, True, [])

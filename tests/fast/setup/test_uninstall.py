@@ -47,7 +47,7 @@ def test_k3s_is_restarted_only_if_its_kubelet_would_differ(node, k3sprio, behavi
     assert (RESTART in world.log, bool(warnings)) == (restarts, restarts)
 
 
-def test_pods_whose_probes_were_raised_are_listed(node, k3sprio):
+def test_a_pod_that_cannot_be_put_right_stops_it_unless_forced(node, k3sprio):
     ledger = {"version": 2, "requests": {}, "failureThresholds": {"main": {"livenessProbe": 3}}}
     raised, plain = pod("raised", ledger=json.dumps(ledger)), pod("plain")
     for each, threshold in ((raised, RAISED_THRESHOLD), (plain, 3)):
@@ -55,9 +55,10 @@ def test_pods_whose_probes_were_raised_are_listed(node, k3sprio):
         each["spec"]["containers"][0]["livenessProbe"] = probe
     node(pods=[raised, plain])
     k3sprio("install", "--yes")
-    (warning,) = k3sprio("uninstall", "--yes", "--json").json["warnings"]
-    assert "raised failureThreshold" in warning
-    assert warning.endswith("if they hang: work/raised")
+    assert k3sprio("uninstall", "--yes").code == 1
+    report = k3sprio("uninstall", "--yes", "--force", "--json").json
+    assert report["raised_probe_pods"] == ["work/raised"]
+    assert "if they hang: work/raised. Wait" in report["warnings"][0]
 
 
 @pytest.mark.parametrize("installed_again", [False, True])
