@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pwd
+import select
 import socket
 import struct
 from collections.abc import Callable
@@ -143,6 +144,8 @@ class ControlServer:
             request = json.loads(receive(connection, b"\n"))
         except (ValueError, RecursionError) as error:
             return encode_error(K3sprioError(f"The request is not one line of JSON: {error}"))
+        if _has_hung_up(connection):  # it was told that its command failed
+            return b""
         try:
             return encode({"ok": True, "result": self._handle(request, Peer.of(connection))})
         except K3sprioError as error:
@@ -182,6 +185,12 @@ class ControlServer:
         if verb == "reserve" and not is_size:
             raise K3sprioError(f"{quoted(size_bytes)} is not a number of bytes above zero")
         return self._engine.submit(Command(verb, actor, target, for_s, size_bytes))
+
+
+def _has_hung_up(connection: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 def text_of(arguments: Json, key: str) -> str:

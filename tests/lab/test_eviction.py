@@ -20,7 +20,8 @@ def service(lab):
 
 def wait_evicted(lab, pod):
     path = pod.cgroup_path()
-    wait_for(lambda: pod.phase() == "Failed", 120, f"{pod} to be evicted")
+    # One that ends well on SIGTERM has succeeded.
+    wait_for(lambda: pod.phase() in ("Failed", "Succeeded"), 120, f"{pod} to be evicted")
     assert ending(lab, pod) == [("killed", "TerminationByKubelet")]
     assert lab.attempt(f"test -d {path}").returncode
 

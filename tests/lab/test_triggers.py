@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import worker
+from tests.lab.harness.settings import GUEST_VENV
 from tests.lab.scenarios import PAUSE, REACTION_S, is_free, wait_free, wait_paused
 
 CONFIG = {
@@ -15,6 +16,18 @@ CONFIG = {
         {"match": {"unit": "lab-backup.service"}, "role": "batch", "on-priority": "pause"},
     ],
 }
+BACKUP = "/sys/fs/cgroup/system.slice/lab-backup.service"
+IMPATIENT = """
+import os, signal
+from k3sprio.control.client import Client
+
+os.kill({pid}, signal.SIGSTOP)
+try:
+    Client(timeout_s=1).pause("{pod}")
+except Exception as error:
+    print(error)
+os.kill({pid}, signal.SIGCONT)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -68,18 +81,48 @@ def test_prioritize_holds_batch_back_while_its_command_runs(lab, batch):
     wait_free(batch)
 
 
-def test_systemd_units_are_priority_and_batch_work(lab, batch):
-    def backup_is_frozen():
-        return lab.run("cat /sys/fs/cgroup/system.slice/lab-backup.service/cgroup.freeze") == "1"
+def is_backup_frozen(lab):
+    return lab.run(f"cat {BACKUP}/cgroup.freeze") == "1"
 
+
+def test_systemd_units_are_priority_and_batch_work(lab, batch):
     lab.run("systemd-run --collect --unit=lab-backup /opt/lab/work -p8081")
     lab.run("systemd-run --collect --unit=lab-urgent /opt/lab/work -p8082")
     wait_paused(batch)
-    wait_for(backup_is_frozen, REACTION_S, "the batch unit to be paused")
+    wait_for(lambda: is_backup_frozen(lab), REACTION_S, "the batch unit to be paused")
 
     lab.run("systemctl stop lab-urgent")
     wait_free(batch)
-    wait_for(lambda: not backup_is_frozen(), REACTION_S, "the batch unit to resume")
+    wait_for(lambda: not is_backup_frozen(lab), REACTION_S, "the batch unit to resume")
+
+
+def test_a_paused_unit_that_was_started_anew_unseen_is_thawed_after_a_crash(lab, batch):
+    restarting = "-p Restart=always -p RestartSec=0"
+    lab.run(f"systemd-run --collect --unit=lab-backup {restarting} /opt/lab/work -p8081")
+    lab.run("systemd-run --collect --unit=lab-urgent /opt/lab/work -p8082")
+    wait_for(lambda: is_backup_frozen(lab), REACTION_S, "the batch unit to be paused")
+    pid, inode = lab.service.pid(), lab.run(f"stat -c %i {BACKUP}")
+
+    lab.run(
+        f"kill -STOP {pid}; echo 1 >{BACKUP}/cgroup.kill; "
+        f'until new=$(stat -c %i {BACKUP}) && [ "$new" != {inode} ]; do sleep 0.1; done; '
+        f"kill -CONT {pid}",
+        timeout_s=10,
+    )
+    wait_for(lambda: is_backup_frozen(lab), REACTION_S, "its new cgroup to be paused")
+    assert lab.service.pid() == pid
+    lab.run(f"kill -STOP {pid}; systemctl stop --no-block k3sprio; kill -KILL {pid}")
+
+    wait_for(lambda: not is_backup_frozen(lab), REACTION_S, "it to be thawed")
+    lab.service.start(CONFIG)
+
+
+def test_a_command_that_timed_out_is_not_carried_out_later(lab, batch):
+    pid = lab.service.pid()
+    script = IMPATIENT.format(pid=pid, pod=batch.key)
+    assert "does not answer" in lab.run(f"{GUEST_VENV}/bin/python", script)
+    holds(lambda: is_free(batch), 5, "it is not paused")
+    assert lab.service.pid() == pid
 
 
 def test_pause_and_resume_by_hand(lab, batch):

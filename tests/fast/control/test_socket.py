@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from k3sprio.control.client import Client
-from k3sprio.control.protocol import ServiceDownError, socket_path
+from k3sprio.control.protocol import ServiceDownError, encode, socket_path
 from k3sprio.control.server import ControlServer, text_of
 from k3sprio.model.errors import K3sprioError
 from k3sprio.runtime import listener
@@ -129,3 +129,16 @@ def test_a_service_that_hangs_is_given_up_on(directory):
         hung.listen()
         with pytest.raises(ServiceDownError, match="does not answer"):
             Client(timeout_s=0.05).status()
+
+
+def test_a_command_whose_client_has_given_up_is_not_carried_out(service):
+    done = []
+    service.server.add_act("note", lambda arguments, actor: done.append(arguments["word"]))
+    for word in ("gone", "waiting"):
+        client, server = socket.socketpair()
+        with client, server:
+            client.sendall(encode({"request": "note", "arguments": {"word": word}}))
+            if word == "gone":
+                client.close()
+            service.server._answer(server)
+    assert done == ["waiting"]
