@@ -1,4 +1,4 @@
-"""Resizing a batch pod in place: one that missed the webhook, or whose requests are in demand."""
+"""Resizing a pod in place: one that missed the webhook, or whose requests are in demand."""
 
 import time
 from collections.abc import Iterator
@@ -19,10 +19,13 @@ def resize(api: Api, decision: Decision, usable_swap_bytes: int) -> Iterator[Eve
     pod = api.get(pod_path(workload))
     if pod["metadata"]["uid"] != workload.uid:
         return
-    around, kubelet = (
-        lookups.namespace_constraints(api, workload),
-        lookups.kubelet_of(api, workload),
-    )
+    kubelet = lookups.kubelet_of(api, workload)
+    if decision.settings.role is not Role.BATCH:
+        if patch := patches.resize_patch(pod, resizes.as_written(pod, workload, kubelet)):
+            patch_pod(api, workload, patch, "/resize")
+            yield _event(Verb.RESIZE, Reason.REQUEST_RETURNED, decision)
+        return
+    around = lookups.namespace_constraints(api, workload)
     wanted = resizes.resized(
         pod, workload, decision.settings, around, usable_swap_bytes, kubelet, lent
     )
@@ -52,7 +55,12 @@ def resize(api: Api, decision: Decision, usable_swap_bytes: int) -> Iterator[Eve
         reason = Reason.REQUEST_RETURNED
     elif not due.lower <= workload.kept.keys():
         verb, reason = Verb.ADOPT, Reason.MISSED_WEBHOOK
-    yield Event(time.time(), verb, reason.value, reason.meaning, Subject.of(workload, Role.BATCH))
+    yield _event(verb, reason, decision)
+
+
+def _event(verb: Verb, reason: Reason, decision: Decision) -> Event:
+    subject = Subject.of(decision.workload, decision.settings.role)
+    return Event(time.time(), verb, reason.value, reason.meaning, subject)
 
 
 def patch_pod(api: Api, pod: Workload, patch: patches.Patch, subresource: str = "") -> Json:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from k3sprio.kube.context import read_autoscaler
+from k3sprio.kube.context import read_autoscaler, read_vertical_autoscaler
 from k3sprio.model.ledger import BY_QUOTA, resources_of
 from k3sprio.model.quantities import parse_quantity
-from k3sprio.model.workloads import Json, Owner, Resource, Resources, Workload
+from k3sprio.model.workloads import Json, Resource, Resources, Workload
 
 Pin = tuple[Resource, str]  # a request that must stay, and why
 
@@ -36,11 +36,10 @@ def pins(spec: Json, workload: Workload, around: NamespaceConstraints) -> Iterat
         for resource in resources if scaled in workload.owners else ():
             yield resource, f"the autoscaler {autoscaler['metadata']['name']} scales by it"
     for autoscaler in around.vertical_autoscalers:
-        target = autoscaler["spec"].get("targetRef") or {}
-        if Owner(target.get("kind", ""), target.get("name", "")) in workload.owners:
-            name = autoscaler["metadata"]["name"]
-            for resource in _kept_in_range(autoscaler["spec"]):
-                yield resource, f"VerticalPodAutoscaler {name} would evict or resize it for less"
+        _, scaled, resources = read_vertical_autoscaler(autoscaler)
+        name = autoscaler["metadata"]["name"]
+        for resource in resources if scaled in workload.owners else ():
+            yield resource, f"VerticalPodAutoscaler {name} would evict or resize it for less"
     for name, limit in limits_of(around, "Pod"):
         for resource in Resource:
             if any(resource in (limit.get(key) or {}) for key in ("min", "maxLimitRequestRatio")):
@@ -86,17 +85,6 @@ def in_scope(quota: Json, spec: Json, ruled_out: Iterable[str] = ()) -> bool:
         if each["scopeName"] == "PriorityClass" and not outcomes.get(each["operator"], True):
             return False
     return True
-
-
-def _kept_in_range(spec: Json) -> list[Resource]:
-    """The requests that a VerticalPodAutoscaler corrects in pods that run."""
-    if (spec.get("updatePolicy") or {}).get("updateMode") in ("Off", False, "Initial"):
-        return []
-    policies = (spec.get("resourcePolicy") or {}).get("containerPolicies") or ()
-    if not any(each.get("containerName") == "*" for each in policies):
-        return list(Resource)
-    active = [each for each in policies if each.get("mode") not in ("Off", False)]
-    return [r for r in Resource if any(r in p.get("controlledResources", [r]) for p in active)]
 
 
 def _field_references(value: Any) -> Iterator[str]:

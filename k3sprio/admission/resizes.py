@@ -47,8 +47,10 @@ class Due(NamedTuple):
 def due_resizes(
     pod: Workload, settings: Settings, usable_swap_bytes: int, lent: Collection[Resource] = ()
 ) -> Due:
-    if settings.role is not Role.BATCH or pod.deleting or pod.phase is Phase.FINISHED:
+    if pod.deleting or pod.phase is Phase.FINISHED:
         return Due()
+    if settings.role is not Role.BATCH:
+        return Due(give_back=frozenset(each for each in Resource if pod.uncounted[each] > 1))
     lowered, is_settled = set(lowered_requests(pod)), pod.working and not pod.warming_up
     lower_now = set(held_requests(pod)) - pod.kept.keys() if is_settled else set()
     relied_on = {*pod.scaled_by, *lendable_requests(pod)}.difference(lent)

@@ -89,6 +89,22 @@ def read_autoscaler(autoscaler: Json) -> Autoscaler:
     return namespace, Owner(target["kind"], target["name"]), by
 
 
+def read_vertical_autoscaler(autoscaler: Json) -> Autoscaler:
+    """By the requests that it corrects in pods that run."""
+    spec, resources = autoscaler["spec"], list(Resource)
+    policies = (spec.get("resourcePolicy") or {}).get("containerPolicies") or ()
+    if (spec.get("updatePolicy") or {}).get("updateMode") in ("Off", False, "Initial"):
+        resources = []
+    elif any(each.get("containerName") == "*" for each in policies):
+        active = [each for each in policies if each.get("mode") not in ("Off", False)]
+        resources = [
+            r for r in Resource if any(r in p.get("controlledResources", [r]) for p in active)
+        ]
+    target, metadata = spec.get("targetRef") or {}, autoscaler["metadata"]
+    owner = Owner(target.get("kind", ""), target.get("name", ""))
+    return metadata.get("namespace") or "default", owner, frozenset(resources)
+
+
 def read_schedule(cronjob: Json) -> CronJob:
     spec, cronjob = cronjob["spec"], {**cronjob, "kind": "CronJob"}  # a list's items have none
     pod = parse_pod(templates.template_pod(cronjob))

@@ -24,6 +24,8 @@ from k3sprio.model.workloads import Json, Owner, Phase, Workload
 _FATAL_PROBE = re.compile(r"(\(combined from similar events\): )?(Liveness|Startup) probe failed")
 _SWEEP_EVERY_S = 300
 _AUTOSCALERS = "/apis/autoscaling/v2/horizontalpodautoscalers"
+_VERTICAL_AUTOSCALERS = "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers"
+_LOOK_FOR_ADD_ON_S = 60
 # A selector has no "or", so these are the kubelet's events less the usual ones of a start.
 _EVENTS = "source=kubelet," + ",".join(
     f"reason!={r}" for r in ("Pulling", "Pulled", "Created", "Started")
@@ -53,6 +55,11 @@ class ClusterView:
         self._autoscalers = Informer(
             api, _AUTOSCALERS, context.read_autoscaler, self._related_changed
         )
+        # Most clusters lack this kind, so its watch failing is no trouble.
+        self._vertical = Informer(
+            api, _VERTICAL_AUTOSCALERS, context.read_vertical_autoscaler, self._related_changed
+        )
+        self._vertical.watch.refused_retry_s = _LOOK_FOR_ADD_ON_S
         self._related = RelatedWatches(api, self._related_changed)
         self._informers: tuple[Informer[Any], ...] = (
             *(self._pods, self._nodes, self._selectors, self._schedules, self._autoscalers),
@@ -68,7 +75,8 @@ class ClusterView:
         )
 
     def start(self) -> None:
-        for watch in (*(informer.watch for informer in self._informers), self._probes):
+        informers = *self._informers, self._vertical
+        for watch in (*(informer.watch for informer in informers), self._probes):
             watch.start()
 
     @property
@@ -160,7 +168,7 @@ class ClusterView:
         return Resolver(
             partial(self._related.find, unanswered),
             self._selectors.items(),
-            self._autoscalers.items(),
+            [*self._autoscalers.items(), *self._vertical.items()],
         )
 
     def _related_changed(self) -> None:

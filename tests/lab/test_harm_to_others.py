@@ -10,6 +10,24 @@ from tests.lab.harness.pods import probe, resources, worker
 from tests.lab.scenarios import PAUSE, REACTION_S, wait_paused
 
 KUBELET_RECONCILES_S = 10
+ASKED = resources("300m", "200Mi")
+WORKERS = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "workers"}
+VERTICAL_CRD = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: verticalpodautoscalers.autoscaling.k8s.io
+  annotations: {api-approved.kubernetes.io: "unapproved, for a test"}
+spec:
+  group: autoscaling.k8s.io
+  scope: Namespaced
+  names: {kind: VerticalPodAutoscaler, plural: verticalpodautoscalers}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,26 +81,41 @@ def test_a_paused_pod_leaves_its_service_but_not_for_longer_than_k3sprio_runs(la
     lab.service.start()
 
 
+def scale_horizontally(lab, ns, pod):
+    target = {"type": "Utilization", "averageUtilization": 80}
+    metrics = [{"type": "Resource", "resource": {"name": n, "target": target}} for n in ASKED]
+    spec = {"scaleTargetRef": WORKERS, "maxReplicas": 5, "metrics": metrics}
+    kind = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
+    ns.create(kind | {"metadata": {"name": "workers"}, "spec": spec})
+
+
+def scale_vertically(lab, ns, pod):
+    lab.kubectl("apply", "-f", "-", stdin=VERTICAL_CRD)
+    lab.kubectl("wait", "--for=condition=Established", "-f", "-", stdin=VERTICAL_CRD)
+    kind = {"apiVersion": "autoscaling.k8s.io/v1", "kind": "VerticalPodAutoscaler"}
+    autoscaler = kind | {"metadata": {"name": "workers"}, "spec": {"targetRef": WORKERS}}
+    lab.kubectl("apply", "-n", ns.name, "-f", "-", stdin=json.dumps(autoscaler))
+
+
+def make_normal(lab, ns, pod):
+    lab.kubectl("label", "--overwrite", "-n", ns.name, "pod", pod.name, "k3sprio.io/role=normal")
+
+
 @pytest.mark.usefixtures("service")
-def test_an_autoscaler_that_comes_after_its_pods_finds_their_requests(ns):
-    asked = resources("300m", "200Mi")
-    pod = ns.start(pods.deployment(pods.batch("workers", worker(requests=asked))))
+@pytest.mark.parametrize("change", [scale_horizontally, scale_vertically, make_normal])
+def test_requests_come_back_when_something_comes_to_rely_on_them(lab, ns, change):
+    workers = pods.deployment(pods.pod("workers", worker(requests=ASKED)))
+    workers["metadata"]["labels"] = {"k3sprio.io/role": "batch"}
+    pod = ns.start(workers)
     identity = pod.identity()
 
     def requests():
         return pod.get()["spec"]["containers"][0]["resources"]["requests"]
 
-    assert requests() != asked
-    target = {"type": "Utilization", "averageUtilization": 80}
-    spec = {
-        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "workers"},
-        "maxReplicas": 5,
-        "metrics": [{"type": "Resource", "resource": {"name": n, "target": target}} for n in asked],
-    }
-    kind = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
-    ns.create(kind | {"metadata": {"name": "workers"}, "spec": spec})
-    wait_for(lambda: requests() == asked, REACTION_S, "the requests to come back")
-    holds(lambda: (requests(), pod.identity()) == (asked, identity), 5, "they stay")
+    assert requests() != ASKED
+    change(lab, ns, pod)
+    wait_for(lambda: requests() == ASKED, REACTION_S + 60, "the requests to come back")
+    holds(lambda: (requests(), pod.identity()) == (ASKED, identity), 5, "they stay")
 
 
 @pytest.mark.usefixtures("service")

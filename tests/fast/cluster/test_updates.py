@@ -13,9 +13,9 @@ from k3sprio.kube.deadlines import job_deadline
 from k3sprio.kube.pods import parse_pod
 from k3sprio.model import names
 from k3sprio.model.deadlines import Extension
-from k3sprio.model.ledger import Ledger
+from k3sprio.model.ledger import Ledger, with_credible_ledger
 from k3sprio.model.quantities import GIB, MIB
-from k3sprio.model.workloads import Resource, Resources
+from k3sprio.model.workloads import Resource, Resources, Role
 from k3sprio.policy.roles import settings_of
 from tests.fast.cluster.manifests import container, pod, running, thing
 from tests.fast.cluster.server import patched
@@ -149,6 +149,25 @@ def test_an_autoscaler_that_comes_later_gets_the_request_that_it_scales_by():
     spec = {"scaleTargetRef": {"kind": "StatefulSet", "name": "db"}}
     around = NamespaceConstraints(autoscalers=[thing("HorizontalPodAutoscaler", "db", spec=spec)])
     assert parse_pod(resized(item, around)).requests == Resources(1000, MIB)
+
+
+def test_a_pod_that_stops_being_batch_work_gets_its_requests_back():
+    item = admitted(pod(role="batch"))
+    item["metadata"]["labels"][names.ROLE_LABEL] = "normal"
+
+    def read(item):
+        return with_credible_ledger(parse_pod(item), Role.NORMAL, Resources())
+
+    def due_for(item):
+        return resizes.due_resizes(read(item), settings_of(read(item), Config()), GIB)
+
+    assert due_for(item) == resizes.Due(give_back=frozenset(Resource))
+    written = resizes.as_written(item, read(item), resizes.Kubelet())
+    restored = patched(item, patches.resize_patch(item, written))
+    assert (parse_pod(restored).requests, due_for(restored)) == (
+        Resources(1000, GIB),
+        resizes.Due(),
+    )
 
 
 def test_an_uninstall_resizes_what_it_can_recreates_servers_and_names_the_rest(server, api):
