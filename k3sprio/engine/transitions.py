@@ -23,13 +23,15 @@ from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot, Usage
 from k3sprio.model.workloads import Kind, Phase, Role, Workload
 from k3sprio.policy.causes import Cause, find_causes
-from k3sprio.policy.outlook import waits_for
+from k3sprio.policy.estimates import rough_text
+from k3sprio.policy.outlook import Outlook, outlooks, waits_for
 from k3sprio.policy.pods import takes_requests
 from k3sprio.policy.preemption import stock_victims
 
 _VERBS = {Action.QUEUE: Verb.QUEUE, Action.THROTTLE: Verb.THROTTLE, Action.PAUSE: Verb.PAUSE}
 _NAMED_ALREADY = (Reason.PRIORITY_STARTING, Reason.PRIORITY_RUNNING)
 _NO_CAUSE, _NO_USAGE, _NO_ACCOUNT = Cause(), Usage(), Account()
+_ESTIMATED_PLACES = 3  # in the queue; the wait of those behind would soon be out of date
 _SWAP_NEWS_BYTES = 16 * MIB
 _SWAP_WRITTEN_EVERY_S = 600
 _MUCH_WRITTEN_BYTES, _MUCH_WRITTEN_EVERY_S = 64 * MIB, 60
@@ -193,7 +195,7 @@ class _Story:
 
     def __init__(self, told: _Told, snapshot: Snapshot, plan: Plan, cause: Cause) -> None:
         self._told, self._decision, self._workload = told, told.decision, told.decision.workload
-        self._snapshot, self._now_s, self._cause = snapshot, snapshot.now_s, cause
+        self._snapshot, self._now_s, self._plan, self._cause = snapshot, snapshot.now_s, plan, cause
         self._usage = snapshot.observed.usage.get(self._workload.uid, _NO_USAGE)
         self._account = plan.state.accounts.by_uid.get(self._workload.uid, told.account)
         self._state = plan.state.batch.get(self._workload.uid)
@@ -290,10 +292,21 @@ class _Story:
             message, has_names = str(why), why.reason in _NAMED_ALREADY
             if self._cause.blockers and action is not Action.THROTTLE and not has_names:
                 message += f". It waits for {waits_for(self._decision, self._cause)}"
+                message += self._estimate()
             yield self._entry(_VERBS[action], why.reason.value, message, causes=causes, cpu_s=cpu_s)
         if told.action is Action.NONE:
             told.held_s = self._now_s
         told.action, told.reason, told.causes = action, why.reason, causes
+
+    def _estimate(self) -> str:
+        position = self._decision.queue_position
+        if not (position and position <= _ESTIMATED_PLACES and self._plan.state.accounts.runs):
+            return ""
+        ahead = outlooks(self._snapshot, self._plan).get(self._workload.uid, Outlook())
+        starts_in_s = ahead.estimate.starts_in_s
+        return (
+            "" if starts_in_s is None else f", and should start in about {rough_text(starts_in_s)}"
+        )
 
     def _swapped(self) -> Iterator[Event]:
         """One entry for each push, once it is over."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from k3sprio.model.plans import Account, Action, Decision, Plan, Run
+from k3sprio.model.quantities import human_duration
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.workloads import NOTHING, Phase, Resources, Role
@@ -38,6 +39,12 @@ class _Work:
     after: Sequence[Decision] = ()  # or once all of these have ended
     starts_in_s: float | None = None
     ends_in_s: float | None = None
+
+
+def rough_text(seconds: float) -> str:
+    """With no more digits than an estimate deserves."""
+    step_s = 5 if seconds < 100 else 60 if seconds < 5400 else 600
+    return human_duration(max(1, round(seconds / step_s)) * step_s)
 
 
 def estimate(

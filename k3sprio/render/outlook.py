@@ -1,18 +1,14 @@
 """What a pod waits for, when it should start and end, and what priority work has waited."""
 
-from k3sprio.model.quantities import human_duration
 from k3sprio.model.status import WorkloadStatus
+from k3sprio.policy.estimates import rough_text
 from k3sprio.render.figures import UNKNOWN, duration, share
 
 WAITED_FOR = ("CPU", "memory", "the disk")
 
 
 def rough(seconds: float | None) -> str:
-    """An estimate, with no more digits than it deserves."""
-    if seconds is None:
-        return UNKNOWN
-    step_s = 5 if seconds < 100 else 60 if seconds < 5400 else 600
-    return human_duration(max(1, round(seconds / step_s)) * step_s)
+    return UNKNOWN if seconds is None else rough_text(seconds)
 
 
 def outlook_text(pod: WorkloadStatus) -> str:

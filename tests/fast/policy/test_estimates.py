@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from k3sprio.engine.describe import describe
+from k3sprio.engine.transitions import Transitions
 from k3sprio.model.plans import Accounts, Run
 from k3sprio.model.snapshots import DrainRequest, Override
 from k3sprio.model.workloads import Ending, Owner, Phase
@@ -111,6 +112,13 @@ def test_a_job_behind_endless_work_starts_when_it_was_said_to():
     rig = Rig(batch("server", memory="5Gi", endless=True), batch("job", memory="5Gi", **QUEUED))
     starts_in_s, _ = times(rig.wait(60), "job")
     assert rig.seconds_until("job", "none waited-long", step_s=5) == starts_in_s
+
+
+def test_the_event_of_a_queued_pod_has_the_estimate():
+    rig = knowing(Rig(batch("job-1", memory="5Gi")), job=[(600, 600)])
+    rig.add(batch("next", memory="5Gi", **QUEUED))
+    queued = Transitions().news(rig.snapshot, rig.plan)[-1]
+    assert queued.message.endswith("held by default/job-1, and should start in about 10m")
 
 
 def test_a_drain_shows_the_same_estimate():
