@@ -1,13 +1,17 @@
 """From the plan to the report: who is blamed, what was really lost, and what was avoided."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from k3sprio.engine.stalls import Stalls
 from k3sprio.engine.transitions import Transitions
+from k3sprio.model.plans import Run
 from k3sprio.model.snapshots import Override, Swap
 from k3sprio.model.workloads import Ending, Owner, Phase
+from k3sprio.policy.accounts import runs_key
+from k3sprio.policy.outlook import outlooks
 from k3sprio.render.report import report_lines
 from tests.fast.builders import (
     MONDAY_NOON_AT,
@@ -24,6 +28,7 @@ from tests.fast.builders import (
 )
 from tests.fast.history.journals import written
 from tests.fast.policy.rig import Rig
+from tests.fast.policy.worlds import HOUR_S, beside_a_camera, busy_days
 
 NGINX = priority("nginx", cpu="100m", memory="64Mi", endless=True)
 CALM = {"cpu_stall_percent": 0, "memory_stall_percent": 0, "io_stall_percent": 0}
@@ -209,3 +214,26 @@ def test_a_pod_that_comes_and_goes_between_two_plans_has_started(tmp_path):
     site.workloads["ping"] = replace(done, containers=(replace(done.containers[0], exit_code=0),))
     figures = site.wait(3).report()["priority"]
     assert (figures["startup_max_s"], figures["unstarted"]) == (3, 0)
+
+
+@pytest.mark.parametrize("world", [busy_days(0, 1), busy_days(1, 1), beside_a_camera(1)])
+def test_in_a_simulated_day_nothing_adds_up_to_more_than_the_time_that_passed(tmp_path, world):
+    transitions, stalls, entries = Transitions(), Stalls(), []
+    for seen, _, wanted in world.simulator().run(3 * HOUR_S):
+        news = transitions.news(seen, wanted)
+        entries += [*news, *stalls.follow(seen, wanted, transitions.causes(), has_news=bool(news))]
+        keys = (runs_key(each) for each in seen.observed.workloads)
+        accounts = replace(wanted.state.accounts, runs=dict.fromkeys(keys, (Run(600, 400),)))
+        knowing = replace(wanted, state=replace(wanted.state, accounts=accounts))
+        for each in outlooks(seen, knowing).values():
+            starts_in_s, ends_in_s, _ = each.estimate
+            assert ends_in_s is None or 0 <= (starts_in_s or 0) <= ends_in_s < math.inf
+    report = written(tmp_path / "h.db", entries).report(MONDAY_NOON_AT, seen.now_at)
+    lost_s = [
+        each["paused_s"] + each["throttled_s"] + each["queued_s"] for each in report["held_back"]
+    ]
+    given_s = sum(report["given"][f"{state}_s"] for state in ("paused", "throttled", "queued"))
+    assert 0 < given_s <= sum(lost_s) + 0.1
+    assert max(lost_s) <= seen.now_s + 0.1
+    for each in report["priority"]["owners"]:
+        assert (each["cpu_wait_s"] or 0) <= each["active_s"] + 1
