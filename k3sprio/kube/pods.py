@@ -90,6 +90,7 @@ def parse_pod(pod: Json) -> Workload:
         annotations=settings_in(annotations),
         priority_class=str(spec.get("priorityClassName") or ""),
         priority=int(spec.get("priority") or 0),
+        preempts=spec.get("preemptionPolicy") != "Never",
         owners=owners,
         gang=_gang(namespace, {**annotations, **labels}, spec, owners),
         static=mirror_of is not None,

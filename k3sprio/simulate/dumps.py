@@ -42,7 +42,6 @@ class DumpedNode:
 class DumpedPod:
     found: Found
     workload: Workload
-    preempts: bool
     stuck: bool  # on an image, a missing Secret or a crash loop
 
     @property
@@ -285,8 +284,7 @@ def _numbered(pods: Sequence[DumpedPod]) -> Iterator[DumpedPod]:
 def _dumped(found: Found, around: Resolver) -> DumpedPod:
     pod = around.complete(found.read(parse_pod))
     stuck = found.read(lambda item: _stuck(item.get("status") or {}))
-    preempts = found.item["spec"].get("preemptionPolicy") != "Never"
-    return DumpedPod(found, pod, preempts, stuck and pod.phase is not Phase.FINISHED)
+    return DumpedPod(found, pod, stuck and pod.phase is not Phase.FINISHED)
 
 
 def _read_node(node: Json) -> DumpedNode:

@@ -99,7 +99,7 @@ def _order(pod: DumpedPod) -> tuple[bool, int, float]:
 
 def _would_preempt(node: DumpedNode, pod: DumpedPod, inside: Sequence[DumpedPod]) -> bool:
     victims = (other for other in inside if other.workload.priority < pod.workload.priority)
-    if not pod.preempts or not any(victims):
+    if not pod.workload.preempts or not any(victims):
         return False
     staying = (other for other in inside if other.workload.priority >= pod.workload.priority)
     return not _Room(node, staying).lacks(pod)
