@@ -111,8 +111,9 @@ def install(
         if plan.changes_anything and dialog.agrees():
             dialog.warn(installing.install(machine, plan, say))
             command = PROGRAM.name if sudo_finds(machine, PROGRAM) else PROGRAM
-            hint = f" To try it: sudo {command} selftest" if machine.live else ""
-            dialog.outcome = f"k3sprio is installed.{hint}"
+            hint = f" To try it: sudo {command} selftest"
+            hint += f"\nTo see which workloads to label: sudo {command} suggest"
+            dialog.outcome = f"k3sprio is installed.{hint if machine.live else ''}"
     dialog.end(
         changed=plan.changes_anything,
         restart_needed=plan.restart_owed,
