@@ -11,7 +11,6 @@ from k3sprio.model.status import Amounts, NodeStatus, PoolStatus, RoomStatus, St
 from k3sprio.render.drain import drain_lines
 from k3sprio.render.figures import UNKNOWN, cores, counted, cpu_and_memory, duration, size
 from k3sprio.render.outlook import answer_lines, rough
-from k3sprio.render.outlook import outlook_text as outlook_text
 from k3sprio.render.tables import section, table
 
 _ROLES = ("priority", "batch", "normal")
@@ -241,14 +240,14 @@ def _blocker_lines(pods: Sequence[WorkloadStatus]) -> list[str]:
         (
             workload_title(pod),
             pod["role"],
-            *cpu_and_memory(pod["ledger"]),
+            "{} CPU, {}".format(*cpu_and_memory(pod["ledger"])),
             size(pod["memory_bytes"]),
             rough(pod["ends_in_s"]),
         )
         for pod in pods
     ]
-    heading = ("WORKLOAD", "ROLE", "CPU REQUEST", "RAM REQUEST", "RAM USED", "ENDS IN")
-    return table([heading, *rows], right=range(2, 6))
+    heading = ("WORKLOAD", "ROLE", "REQUESTS", "RAM", "ENDS IN")
+    return table([heading, *rows], right=range(2, 5))
 
 
 def _container_lines(pod: WorkloadStatus) -> list[str]:

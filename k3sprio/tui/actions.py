@@ -41,6 +41,14 @@ def ask_to_resume(app: App[Any], source: Source, pod: WorkloadStatus) -> None:
     _send(app, question, lambda: source.service.resume(pod["uid"], FREE_RUN_S))
 
 
+def ask_to_promote(app: App[Any], source: Source, pod: WorkloadStatus) -> None:
+    question = Confirm(
+        f"Move {workload_title(pod)} to the front of the queue?",
+        "It still waits for room, and yields to priority work.",
+    )
+    _send(app, question, lambda: source.service.promote(pod["uid"]))
+
+
 def ask_to_release(app: App[Any], source: Source) -> None:
     question = Confirm(
         f"Let all batch work run freely for {duration_text(FREE_RUN_S)}?",

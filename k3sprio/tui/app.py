@@ -1,4 +1,4 @@
-"""The dashboard: four views of one service and its history."""
+"""The dashboard: five views of one service and its history."""
 
 import asyncio
 import os
@@ -21,14 +21,15 @@ from k3sprio.tui.hangup import exit_on_hangup
 from k3sprio.tui.health import Health
 from k3sprio.tui.history import HistoryView
 from k3sprio.tui.now import Now
+from k3sprio.tui.report import ReportView
 from k3sprio.tui.source import Source
 from k3sprio.tui.spans import Tone
-from k3sprio.tui.table import Table
 from k3sprio.tui.timeline import Lanes
 from k3sprio.tui.view import View
 
 POLL_S = 1.0
 MAX_FILTER_LENGTH = 200
+_TOP_CELLS = 59  # of the name and the tabs
 
 
 class Dashboard(App[None]):
@@ -39,7 +40,7 @@ class Dashboard(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         # Over a slow link, keys come in bursts. Those that move the focus act before the next is
         # read, or the q of /queue would quit.
-        *(Binding(str(n + 1), f"view({n})", show=False, priority=True) for n in range(4)),
+        *(Binding(str(n + 1), f"view({n})", show=False, priority=True) for n in range(5)),
         Binding("slash", "filter", "Filter", priority=True),
         Binding("R", "release", "Release"),
         Binding("escape", "clear_filter", show=False),
@@ -62,6 +63,7 @@ class Dashboard(App[None]):
         self.now, self.timeline = Now(source), Lanes(source, span_s)
         self.journal, self.health = HistoryView(source), Health(source)
         self.views: list[View] = [self.now, self.timeline, self.journal, self.health]
+        self.views.append(ReportView(source))
         self.view: View = self.now
         self._tabs = Tabs(
             *(Tab(f"{n} {view.TITLE}", id=f"tab-{n}") for n, view in enumerate(self.views, 1))
@@ -141,8 +143,9 @@ class Dashboard(App[None]):
 
     def _focus_view(self) -> None:
         self._filter.display = False
-        for table in self.view.query(Table)[:1]:  # none is left as the app closes
-            table.screen.set_focus(table)
+        panels = [each for each in self.view.query(".panel") if each.can_focus]
+        for panel in panels[:1]:  # none is left as the app closes
+            panel.screen.set_focus(panel)
 
     def _poll_view(self) -> None:
         if not self.view.reading:
@@ -159,7 +162,8 @@ class Dashboard(App[None]):
     def _show_status(self, status: Status | None, trouble: str) -> None:
         if not self.is_running:  # an answer may come while the screens are taken down
             return
-        self._badge.show(headline.badge(status, trouble, may_act=self.source.may_act))
+        room = self.size.width - _TOP_CELLS
+        self._badge.show(headline.badge(status, trouble, room, may_act=self.source.may_act))
         self._headline.show(*headline.headline(status, trouble))
         self._risk.show(*headline.risk(status))
         self.now.set_class(bool(trouble), "-down")

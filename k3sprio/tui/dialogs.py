@@ -16,15 +16,16 @@ from k3sprio.tui.canvas import Canvas
 from k3sprio.tui.spans import Line, Tone, span
 
 _KEYS = {
-    "1 2 3 4": "Now, Timeline, History, Health",
+    "1 2 3 4 5": "Now, Timeline, History, Health, Report",
     "↑ ↓  j k": "Select a row; also PgUp, PgDn, Home, End",
     "Tab": "Go to the next table",
     "Enter": "Explain the selected row",
     "/": "Filter; Esc clears it",
     "s  S": "Sort by the next column; reverse the order",
     "p  r": "Pause or resume the selected workload",
+    "f": "Move the selected pod to the front of the queue",
     "R": "Let all batch work run freely for a while",
-    "+ -  ← →  n": "Timeline: zoom, move, back to now",
+    "+ -  ← →  n": "Timeline: zoom, move, back to now. Report: the period",
     "d": "Health: run the doctor again",
     "t": "Light or dark",
     "q": "Quit",
@@ -34,7 +35,7 @@ HELP: list[Line] = [
     [],
     [("Click a tab, a row or a heading; double-click to explain.", Tone.QUIET)],
     [("! ", Tone.BAD), ("marks a workload with a warning. Enter shows it.", Tone.QUIET)],
-    [("HELD is the time queued, throttled or paused.", Tone.QUIET)],
+    [("HELD is the time that it has lost. STARTS and ENDS are estimates.", Tone.QUIET)],
     [("Batch/pool: what batch work needs, and what is left for it.", Tone.QUIET)],
     [("CPU is in cores. Pressure is the share of time that work waited.", Tone.QUIET)],
 ]

@@ -1,6 +1,5 @@
 """One workload in full: what the service says of it, and what the history does."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from k3sprio.render.tables import section
 from k3sprio.tui.background import in_thread, start
 from k3sprio.tui.dialogs import Details
 from k3sprio.tui.source import Source
-from k3sprio.tui.spans import Line, Tone, hanging, span
+from k3sprio.tui.spans import Tone, wrapped
 
 
 def explain(app: App[Any], source: Source, uid: str, title: str) -> None:
@@ -22,7 +21,7 @@ def explain(app: App[Any], source: Source, uid: str, title: str) -> None:
 
     async def fill() -> None:
         lines = await in_thread(lambda: _present(source, uid) + _past(source, uid))
-        details.body.draw(partial(_wrapped, lines))
+        details.body.draw(partial(wrapped, lines))
 
     app.push_screen(details)
     start(app, fill)
@@ -33,7 +32,7 @@ def _present(source: Source, uid: str) -> list[str]:
         status = source.service.status()
         if not any(pod["uid"] == uid for pod in status["pods"]):
             return ["It is no longer on this node."]
-        return explain_lines(source.service.explain(uid), status["pool"])
+        return explain_lines(source.service.explain(uid), status["pool"], status["pods"])
     except K3sprioError as error:
         return [str(error)]
 
@@ -44,11 +43,3 @@ def _past(source: Source, uid: str) -> list[str]:
     except K3sprioError as error:
         return section("History", [str(error)])
     return recent_lines(rows)
-
-
-def _wrapped(lines: Sequence[str], width: int) -> list[Line]:
-    return [
-        [span(piece, Tone.PLAIN if line.startswith(" ") else Tone.BATCH)]
-        for line in lines
-        for piece in hanging(line, width)
-    ]

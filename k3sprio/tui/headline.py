@@ -3,19 +3,21 @@
 from k3sprio.model.status import Status
 from k3sprio.setup.doctor.findings import Level
 from k3sprio.tui.health import checks_of
-from k3sprio.tui.spans import Line, Tone, span
+from k3sprio.tui.spans import Line, Tone, span, width_of
 
 _NAMED_ORIGINS = ("condition", "workload")
 
 
-def badge(status: Status | None, trouble: str, *, may_act: bool) -> Line:
+def badge(status: Status | None, trouble: str, room: int, *, may_act: bool) -> Line:
+    """The node's name is left out if it would cover a tab."""
     mode = "" if may_act else "read-only · "
     if status is None:
         state = ("✗ down ", Tone.BAD) if trouble else ("… ", Tone.QUIET)
         return [(mode, Tone.QUIET), state]
     dry_run = status["sections"].get("service", {}).get("dry_run")
     state = (" ● dry run ", Tone.WARN) if dry_run else (" ● live ", Tone.GOOD)
-    return [span(mode + status["node"]["name"][:20], Tone.QUIET), state]
+    named = [span(mode + status["node"]["name"][:20], Tone.QUIET), state]
+    return named if width_of(named) <= room else [(mode.rstrip(" ·"), Tone.QUIET), state]
 
 
 def headline(status: Status | None, trouble: str) -> list[Line]:

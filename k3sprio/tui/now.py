@@ -10,11 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from k3sprio.history.records import Row
-from k3sprio.model.names import ROLE_LABEL
 from k3sprio.model.status import NodeStatus, Status, WorkloadStatus
 from k3sprio.render.status import room_text, workload_title
 from k3sprio.tui import gauges, workloads
-from k3sprio.tui.actions import ask_to_pause, ask_to_resume
+from k3sprio.tui.actions import ask_to_pause, ask_to_promote, ask_to_resume
 from k3sprio.tui.canvas import Canvas
 from k3sprio.tui.entries import entry_columns
 from k3sprio.tui.explanation import explain
@@ -27,9 +26,9 @@ TREND_SAMPLES = 200
 _LEAST_RECENT_EVENTS = 15  # for the first read, before the table has a size
 
 FIRST_STEPS: list[Line] = [
-    [("No pod has a role yet, so nothing is held back. Label your first two:", Tone.PLAIN)],
-    [(f"  kubectl label pod URGENT-POD {ROLE_LABEL}=priority", Tone.PRIORITY)],
-    [(f"  kubectl label pod LONG-JOB   {ROLE_LABEL}=batch", Tone.BATCH)],
+    [("No pod has a role yet, so nothing is held back.", Tone.PLAIN)],
+    [("To see what to label, and the commands that do it, run:", Tone.PLAIN)],
+    [("  sudo k3sprio suggest", Tone.BATCH)],
 ]
 
 
@@ -38,6 +37,7 @@ class Now(View):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "sort", "Sort"),
         Binding("S", "reverse", show=False),
+        Binding("f", "promote", "Front"),
         Binding("p", "pause", "Pause"),
         Binding("r", "resume", "Resume"),
     ]
@@ -108,7 +108,9 @@ class Now(View):
             table.label(self.heading(f"{title} · {len(table.rows)}"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self.source.may_act or action not in ("pause", "resume")
+        if action == ("sort" if self.queue.has_focus else "promote"):
+            return False
+        return self.source.may_act or action not in ("pause", "resume", "promote")
 
     def action_sort(self) -> None:
         self._sort(self.order.next())
@@ -124,14 +126,17 @@ class Now(View):
         if pod := self.selected:
             ask_to_resume(self.app, self.source, pod)
 
+    def action_promote(self) -> None:
+        if pod := self.selected:
+            ask_to_promote(self.app, self.source, pod)
+
     def on_table_chosen(self) -> None:
         if pod := self.selected:
             explain(self.app, self.source, pod["uid"], workload_title(pod))
 
     def on_table_header_clicked(self, click: Table.HeaderClicked) -> None:
-        names = list(workloads.SORT_KEYS)
-        if self.workloads.has_focus and click.index < len(names):
-            by = names[click.index]
+        by = click.title.strip(" ▴▾").lower()
+        if self.workloads.has_focus and by in workloads.SORT_KEYS:
             self._sort(workloads.Order(by, by == self.order.by and not self.order.reverse))
 
     def _sort(self, order: workloads.Order) -> None:

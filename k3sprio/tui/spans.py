@@ -85,6 +85,15 @@ def hanging(line: str, width: int) -> list[str]:
     ) or [""]
 
 
+def wrapped(lines: Sequence[str], width: int) -> list[Line]:
+    """What a command prints. A line that is not indented is a heading."""
+    return [
+        [span(piece, Tone.PLAIN if line.startswith(" ") else Tone.BATCH)]
+        for line in lines
+        for piece in hanging(line, width)
+    ]
+
+
 def matches(needle: str, *texts: str) -> bool:
     """Whether every word of a filter is somewhere in the texts."""
     haystack = " ".join(texts).casefold()

@@ -65,7 +65,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
 
     @dataclass
     class HeaderClicked(Message):
-        index: int
+        title: str
 
     def __init__(
         self,
@@ -140,7 +140,8 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             return
         if spot.y == 0:
             edges = accumulate(column.width + GAP for column in self._columns)
-            self.post_message(self.HeaderClicked(sum(edge <= spot.x for edge in edges)))
+            for column in self._columns[sum(edge <= spot.x for edge in edges) :][:1]:
+                self.post_message(self.HeaderClicked(column.title))
         elif (index := self.scroll_offset.y + spot.y - 1) < len(self.rows):
             self.action_move(index - self._index)
             if event.chain == 2:

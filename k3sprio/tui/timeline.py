@@ -20,7 +20,6 @@ from k3sprio.tui.table import Column, Table
 from k3sprio.tui.view import View
 
 MAX_LANES = 150
-REST_PER_CPU_S = 100  # many lanes are dear to read, so they are read less often
 
 
 class Lanes(View):
@@ -39,14 +38,13 @@ class Lanes(View):
         self.end_at: float | None = None  # None follows the present
         self.table: Table[Lane] = Table(self._columns, lambda lane: lane.uid, id="lanes")
         self._shown: tuple[Period, Timeline] | None = None
-        self._due_s = 0.0
 
     def compose(self) -> ComposeResult:
         yield self.table
         yield Canvas(lanes.LEGEND, id="legend")
 
     def poll(self) -> None:
-        if time.monotonic() >= self._due_s:
+        if self.has_rested:
             self._read_period()
 
     def redraw(self) -> None:
@@ -95,12 +93,9 @@ class Lanes(View):
         period = Period.ending(self.end_at or time.time(), self.span_s, columns)
 
         def ask() -> Timeline:
-            started_s = time.thread_time()
-            found = self.source.history.timeline(
+            return self.source.history.timeline(
                 period.since_at, period.until_at, columns, MAX_LANES
             )
-            self._due_s = time.monotonic() + (time.thread_time() - started_s) * REST_PER_CPU_S
-            return found
 
         def keep(timeline: Timeline) -> None:
             self._shown = period, timeline

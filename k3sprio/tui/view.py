@@ -1,5 +1,6 @@
-"""What the dashboard's four screens have in common."""
+"""What the dashboard's screens have in common."""
 
+import time
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
@@ -12,10 +13,12 @@ from k3sprio.tui.source import Source
 from k3sprio.tui.spans import Line, Tone, span
 
 _Answer = TypeVar("_Answer")
+_REST_PER_CPU_S = 100
 
 
 class View(Vertical):
     TITLE: ClassVar[str]
+    LEAST_REST_S: ClassVar[float] = 0
 
     def __init__(self, source: Source) -> None:
         super().__init__(id=self.TITLE.lower())
@@ -24,6 +27,7 @@ class View(Vertical):
         self.needle = ""
         self.trouble = ""  # why the last read failed
         self._reads = 0
+        self._rested_s = 0.0
 
     def redraw(self) -> None:
         """Show what is known, without I/O."""
@@ -45,14 +49,26 @@ class View(Vertical):
     def reading(self) -> bool:
         return self._reads > 0
 
+    @property
+    def has_rested(self) -> bool:
+        """A view whose reads are dear waits for this, to take little of a small node's CPU."""
+        return time.monotonic() >= self._rested_s
+
     def read(self, question: Callable[[], _Answer], keep: Callable[[_Answer], None]) -> None:
         """Ask on another thread. A newer question discards the answer to an older one."""
+
+        def timed() -> _Answer:
+            started_s = time.thread_time()
+            answer = question()
+            rest_s = (time.thread_time() - started_s) * _REST_PER_CPU_S
+            self._rested_s = time.monotonic() + max(rest_s, self.LEAST_REST_S)
+            return answer
 
         async def ask() -> None:
             self._reads += 1
             before = self.trouble
             try:
-                answer = await in_thread(question)
+                answer = await in_thread(timed)
             except K3sprioError as error:
                 self.trouble = str(error)
             else:

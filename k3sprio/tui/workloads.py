@@ -1,5 +1,6 @@
 """The order and the columns of the workload table and the queue."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from k3sprio.model.reasons import Reason
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.render.figures import UNKNOWN, cores, cpu_and_memory, duration, size
-from k3sprio.render.status import outlook_text, workload_title
+from k3sprio.render.outlook import estimate_text, outlook_text, rough, waits_text
+from k3sprio.render.status import workload_title
 from k3sprio.tui.spans import ROLE_TONES, STATE_TONES, Line, Tone, matches, name_line, span
 from k3sprio.tui.table import Column, width_left
 
 WorkloadColumn = Column[WorkloadStatus]
 _REASON_WIDTH = max(map(len, Reason))
+_WIDE = 100
 _SHORT_ROLES = {"priority": "prio", "normal": "norm"}
 
 
@@ -36,6 +39,7 @@ SORT_KEYS: dict[str, Callable[[WorkloadStatus], Any]] = {  # in the order of the
     "ram": _largest_first("memory_bytes"),
     "swap": _largest_first("swap_bytes"),
     "held": _largest_first("held_back_s"),
+    "ends": lambda pod: math.inf if pod["ends_in_s"] is None else pod["ends_in_s"],
     "reason": lambda pod: pod["reason"],
 }
 
@@ -65,7 +69,7 @@ def note(pod: WorkloadStatus) -> str:
     """What comes next is first and short, since a narrow screen cuts the end off."""
     next_run_s = pod["next_run_s"]
     ahead = f"Runs in {duration(next_run_s)}, or sooner" if next_run_s else outlook_text(pod)
-    return ". ".join(filter(None, (ahead, pod["message"])))
+    return ". ".join(filter(None, (ahead, estimate_text(pod), waits_text(pod), pod["message"])))
 
 
 def _name(pods: Sequence[WorkloadStatus], room: int) -> WorkloadColumn:
@@ -112,7 +116,7 @@ def _around(
 def workload_columns(
     pods: Sequence[WorkloadStatus], order: Order, width: int
 ) -> list[WorkloadColumn]:
-    air = 0 if width < 100 else 2
+    air = 0 if width < _WIDE else 2
 
     def role(pod: WorkloadStatus) -> Line:
         word = pod["role"] if air else _SHORT_ROLES.get(pod["role"], pod["role"])
@@ -129,6 +133,8 @@ def workload_columns(
         _figure("SWAP", "swap_bytes", size, 6 + air),
         _figure("HELD", "held_back_s", duration, 6 + air),
     ]
+    if air or order.by == "ends":
+        middle.append(_figure("ENDS", "ends_in_s", rough, 6 + air))
     mark = "▴" if order.reverse else "▾"
     return [
         replace(column, title=column.title + mark)
@@ -146,5 +152,8 @@ def queue_columns(pods: Sequence[WorkloadStatus], width: int) -> list[WorkloadCo
         _figure("PLACE", "queue_position", str, 5),
         Column("REQUESTS", 17, requests, right=True),
         _figure("WAITED", "held_back_s", duration, 7),
+        _figure("STARTS", "starts_in_s", rough, 7),
     ]
+    if width >= _WIDE:
+        middle.append(_figure("ENDS", "ends_in_s", rough, 7))
     return _around(middle, pods, width)

@@ -4,7 +4,8 @@ import pytest
 
 from k3sprio.engine.describe import describe
 from k3sprio.model.snapshots import Override
-from k3sprio.render.status import explain_lines, outlook_text, status_lines
+from k3sprio.render.outlook import outlook_text
+from k3sprio.render.status import explain_lines, status_lines
 from k3sprio.tui.workloads import note
 from tests.fast.builders import QUEUED, batch, node, priority, using
 from tests.fast.policy.rig import Rig

@@ -6,7 +6,7 @@ import pytest
 from textual.events import Key
 
 from k3sprio.history.records import Filter
-from tests.fast.tui.rig import busy_node, dashboard, pod
+from tests.fast.tui.rig import busy_node, dashboard, pod, queued_pod
 
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 50)])
@@ -17,7 +17,7 @@ async def test_the_first_screen_says_what_is_held_back_and_why(rig, size):
         await operator.sees("Room ", " at once, ")
         row = next(line for line in operator.lines if "train" in line).split()
         assert row[2:7] == ["batch", "paused", "0.00", "100Mi", "900Mi"]
-        assert row[8].startswith("priority-running")
+        assert "priority-running" in row[8:10]
         assert operator.order_of("web", "encode", "train") == ["train", "encode", "web"]
 
 
@@ -128,6 +128,39 @@ async def test_overruling_the_policy_asks_first(rig):
         await operator.until(lambda: rig.reason_of("encode") == "resumed-by-hand")
 
 
+async def test_a_queued_pod_is_moved_to_the_front_and_stays_queued(rig):
+    rig.place([*busy_node(), queued_pod("later")])
+    async with dashboard(rig.source()) as operator:
+        await operator.sees("later", "s Sort")
+        assert "f Front" not in operator.text
+        await operator.click("later")
+        await operator.sees("f Front", "q Quit")
+        await operator.press("f")
+        await operator.sees("Move default/later to the front")
+        await operator.press("y")
+        await operator.until(lambda: rig.engine.explain("later")["queue_position"] == 1)
+    assert commands(rig) == [("promote", "later")]
+
+
+async def test_estimates_and_the_waits_of_priority_work_are_shown(rig, monkeypatch):
+    status = rig.client.status()
+    figures = {
+        "infer": {"waits": {"cpu_s": 3, "memory_s": 0, "io_s": None}, "waits_measured_s": 60},
+        "encode": {"ends_in_s": 1190},
+        "backfill": {"starts_in_s": 1190, "ends_in_s": 2410},
+    }
+    status["pods"] = [each | figures.get(each["name"], {}) for each in status["pods"]]
+    monkeypatch.setattr(rig.client, "status", lambda: status)
+    async with dashboard(rig.source(), (120, 30)) as operator:
+        await operator.sees("3.0s (5.0%) for CPU", "should start in about 20m and end in about 40m")
+        assert "20m" in next(line for line in operator.lines if "encode" in line).split()
+        await operator.click("REASON")  # of the queue, which keeps its order
+        await operator.click("SWAP")
+        await operator.press("s", "s")
+        await operator.sees("ENDS▾")
+        assert operator.order_of("train", "encode") == ["encode", "train"]
+
+
 async def test_a_refusal_is_shown(rig):
     async with dashboard(rig.source()) as operator:
         await operator.click("web")
@@ -144,12 +177,12 @@ async def test_read_only_offers_and_does_nothing(rig):
     assert commands(rig) == []
 
 
-async def test_an_empty_box_shows_how_to_label_a_pod(empty_rig):
+async def test_an_empty_box_points_to_suggest(empty_rig):
     async with dashboard(empty_rig.source()) as operator:
-        await operator.sees("kubectl label", "k3sprio.io/role=batch")
+        await operator.sees("sudo k3sprio suggest")
         await operator.press("enter", "p", "r", "down")
         empty_rig.place([pod("first", "batch")])
-        await operator.loses("kubectl label")
+        await operator.loses("k3sprio suggest")
 
 
 async def test_with_the_service_down_it_shows_history_and_reconnects(rig):
@@ -189,6 +222,7 @@ async def test_markup_and_escape_codes_stay_text_on_every_screen(empty_rig):
             (["y"], f"default/{shown} is paused"),
             (["2"], f"│ default/{shown}!"),
             (["3"], f"{shown} is paused until"),
+            (["5"], f"{shown}!"),
             (["4"], "[b]=1"),
             (["/", *"[/]", "enter"], "· /[/]"),
         ):

@@ -37,11 +37,24 @@ async def test_enter_on_a_lane_explains_it_even_once_it_has_gone(rig):
         await operator.press("2")
         await operator.click("default/train")
         await operator.press("enter")
-        await operator.sees("(pod uid-train)", "Batch pool")
+        await operator.sees("(pod uid-train)", "In its way")
         await operator.press("escape")
         rig.place([])
         await operator.press("enter")
         await operator.sees("It is no longer on this node", "Priority work is running")
+
+
+async def test_the_report_is_that_of_the_command_for_the_period_chosen(rig, tmp_path):
+    shift_s = time.time() - 7200 - STORY[0].at
+    entries = [*STORY, entry(900, "killed", subject("lost"), "PowerCut", "It was killed")]
+    history = written(tmp_path / "h.db", [replace(e, at=e.at + shift_s) for e in entries])
+    async with dashboard(rig.source(history=history, may_act=False)) as operator:
+        await operator.click("5 Report")
+        await operator.sees("the last 7d", "Avoided", "1 PowerCut", "1 Now", "read-only")
+        await operator.press("/", *"power", "enter")
+        await operator.loses("Avoided")
+        await operator.press("escape", "plus", "plus")
+        await operator.sees("the last 1h", "No batch work was killed")
 
 
 async def test_history_reads_on_page_by_page_and_searches_all_of_it(rig, tmp_path):
@@ -76,7 +89,7 @@ async def test_a_damaged_history_is_named_and_the_rest_works(rig, tmp_path):
     (tmp_path / "h.db").write_text("not a database" * 100)
     async with dashboard(rig.source(history=History(tmp_path / "h.db")), (200, 50)) as operator:
         await operator.sees("encode", "is damaged")
-        for key, title in (("2", "Timeline · "), ("3", "History · ")):
+        for key, title in (("2", "Timeline · "), ("3", "History · "), ("5", "Report · ")):
             await operator.press(key)
             await operator.sees(title, "is damaged", "Move it away")
 
