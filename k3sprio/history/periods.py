@@ -26,7 +26,8 @@ _LAST_SPAN = """
 _NOTABLE_END = "coalesce(ended_at, :now) * (share >= 0.1)"
 _BLAMED = "!"
 # The part of a span that counts, between the times :a and :b.
-SECONDS = "share * max(0, min(coalesce(spans.ended_at, :b), :b) - max(spans.started_at, :a))"
+LENGTH = "max(0, min(coalesce(spans.ended_at, :b), :b) - max(spans.started_at, :a))"
+SECONDS = f"share * {LENGTH}"
 
 
 def episode_ids(db: Database, wanted: Filter, last: int) -> Sequence[int]:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, cast
 
 from sqlite_utils import Database
 
-from k3sprio.history.periods import SECONDS, held_back
+from k3sprio.history.periods import LENGTH, SECONDS, held_back
 from k3sprio.history.records import HeldBack
 from k3sprio.history.schema import state_of
 from k3sprio.model.reasons import Reason
@@ -29,9 +29,11 @@ _WAIT_OF_POD = """
     CASE WHEN EXISTS (SELECT 1 FROM spans AS its WHERE its.uid = spans.uid AND its.state = '{0}')
     THEN total(CASE state WHEN '{0}' THEN {1} END) END AS {0}_s
 """
+# A power cut ends an episode at the last entry, though its waits were recorded for longer.
+_LENGTHS = ", ".join(f"total((state = '{each}') * {LENGTH})" for each in ("priority", *_WAITS))
 _BY_POD = f"""
     SELECT namespace, coalesce(nullif(owner, ''), name) AS name,
-        total(CASE state WHEN 'priority' THEN {SECONDS} END) AS active_s,
+        max({_LENGTHS}) AS active_s,
         total(CASE state WHEN 'pending' THEN {SECONDS} END) AS pending_s,
         EXISTS (SELECT 1 {_ITS_START}) AS has_run,
         (SELECT max(duration_s) {_ITS_START} AND {_IN_PERIOD}) AS startup_s,

@@ -13,6 +13,7 @@ from k3sprio.render.outlook import WAITED_FOR
 from k3sprio.render.tables import section, table
 
 MOST_REPORTED = 20  # of each list; the JSON has all
+_NOTICED_S = 1
 _seconds = partial(duration, tenths=True)
 
 
@@ -47,7 +48,10 @@ def report_lines(report: Report) -> list[str]:
         heading,
         "",
         *table(rows, indent="  "),
-        *section("What priority work waited for", _owner_lines(report["priority"]["owners"])),
+        *section(
+            "Priority work: its longest start, and its waits",
+            _owner_lines(report["priority"]["owners"]),
+        ),
         *section("Batch work held back, for any reason", _listing(held)),
         *section("Killed", _kill_lines(report)),
     ]
@@ -89,16 +93,27 @@ def _waited(report: Report) -> Iterator[str]:
     if priority["unstarted"]:
         pods, longest = counted(priority["unstarted"], "pod"), _seconds(priority["unstarted_max_s"])
         yield f"{pods} did not start, after waiting for up to {longest}"
-    worst: dict[str, float] = {}
-    for each in priority["owners"]:
-        for name, seconds in zip(WAITED_FOR, _waits_s(each), strict=True):
-            if seconds is not None and each["active_s"]:
-                worst[name] = max(worst.get(name, 0), min(1, seconds / each["active_s"]))
-    if worst:
-        shares = ", ".join(f"{part:.1%} for {name}" for name, part in worst.items())
-        yield f"At worst, a workload waited this much of its time: {shares}"
-    elif priority["owners"]:
-        yield "Its waits for CPU, memory and the disk were not measured"
+    if priority["owners"]:
+        yield from _worst_waits([each for each in priority["owners"] if each["active_s"]])
+
+
+def _worst_waits(owners: Sequence[OwnerFigures]) -> Iterator[str]:
+    """For each resource, the owner that waited for the largest share of its time."""
+    unmeasured, unnoticed = [], []
+    for index, resource in enumerate(WAITED_FOR):
+        waits = [(s, each) for each in owners if (s := _waits_s(each)[index]) is not None]
+        if not waits:
+            unmeasured.append(resource)
+        elif noticed := [(s, each) for s, each in waits if s >= _NOTICED_S]:
+            seconds, worst = max(noticed, key=lambda wait: wait[0] / wait[1]["active_s"])
+            who = title_of(worst["namespace"], worst["name"].rpartition("/")[2])
+            yield f"Waited most for {resource}: {who}, {share(seconds, worst['active_s'])}"
+        else:
+            unnoticed.append(resource)
+    if unnoticed:
+        yield f"None waited as much as a second for {' or '.join(unnoticed)}"
+    if unmeasured and owners:
+        yield f"Waits for {' and '.join(unmeasured)} were not measured"
 
 
 def _lost(report: Report) -> list[str]:
@@ -135,7 +150,7 @@ def _waits_s(owner: OwnerFigures) -> tuple[float | None, ...]:
 
 
 def _owner_lines(owners: Sequence[OwnerFigures]) -> list[str]:
-    heading = ("NAMESPACE", "WORKLOAD", "PODS", "ACTIVE", "LONGEST START", "CPU", "MEMORY", "DISK")
+    heading = ("NAMESPACE", "WORKLOAD", "PODS", "ACTIVE", "START", "CPU", "MEMORY", "DISK")
     rows = [
         (
             each["namespace"] or "-",
@@ -143,7 +158,7 @@ def _owner_lines(owners: Sequence[OwnerFigures]) -> list[str]:
             str(each["pods"]),
             duration(each["active_s"]),
             _seconds(each["startup_max_s"]),
-            *(share(seconds, each["active_s"]) for seconds in _waits_s(each)),
+            *map(_seconds, _waits_s(each)),
         )
         for each in owners
     ]

@@ -190,7 +190,8 @@ def test_the_waits_of_priority_work_are_added_up_by_owner(tmp_path):
     assert (alarm["name"], alarm["pods"], alarm["active_s"]) == ("CronJob/alarm", 2, 200)
     assert (alarm["cpu_wait_s"], alarm["memory_wait_s"], alarm["io_wait_s"]) == (20, 0, None)
     assert nginx["cpu_wait_s"] == 0
-    assert "of its time: 10.0% for CPU, 0.0% for memory" in site.text()
+    assert "Waited most for CPU: default/alarm, 20.0s (10.0%)" in site.text()
+    assert "None waited as much as a second for memory or the disk" in site.text()
 
 
 @pytest.mark.parametrize(("percent", "most"), [(0, 0), (0.5, 6), (50, 62)])

@@ -16,12 +16,15 @@ from k3sprio.history import recorder as recording
 from k3sprio.history.reader import History
 from k3sprio.history.records import Filter
 from k3sprio.model.errors import K3sprioError
+from k3sprio.model.events import Stall
+from k3sprio.model.plans import Wait
 from k3sprio.render.report import report_lines
 from tests.fast.history.journals import (
     EVENTS,
     STALLS,
     START_AT,
     TRAIN,
+    URGENT,
     busy_weeks,
     entry,
     long_queue,
@@ -30,6 +33,7 @@ from tests.fast.history.journals import (
 )
 
 VERSION_1 = Path(__file__).with_name("version-1.sql")
+SAMPLES = VERSION_1, VERSION_1.with_name("version-1-5ca5777.sql")
 
 
 @pytest.fixture
@@ -307,9 +311,37 @@ def test_odd_entries_do_not_stop_the_writer(path, start):
     assert (row["name"], row["message"][:9]) == ("a\\udcff", "\\udcff\0';")
 
 
-def restore_version_1(path):
+def restore_version_1(path, sample=VERSION_1):
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(VERSION_1.read_text())
+        connection.executescript(sample.read_text())
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_migration_changes_no_answer(path, sample):
+    def answers(history):
+        period = 1772323200, 1772324000
+        episodes = [each for each in history.episodes() if each["ended_at"]]
+        found = history.newest(Filter(search="train"))
+        return (
+            [*history.rows()],
+            found,
+            episodes,
+            history.report(*period),
+            history.timeline(*period, 9),
+        )
+
+    restore_version_1(path, sample)
+    before = answers(History(path))
+    assert len(before[0]) == sample.read_text().count("INSERT INTO entries VALUES")
+    assert all(before)
+    assert answers(written(path, [])) == before
+    assert sql(path, "PRAGMA user_version") == [(2,)]
+
+
+def test_what_an_earlier_release_left_open_is_ended_at_the_next_start(path):
+    restore_version_1(path, SAMPLES[1])
+    *_, cut_short = written(path, [entry(0, "service-start", reason="service")]).episodes()
+    assert (cut_short["end_reason"], cut_short["held_back"][0]["paused_s"]) == ("interrupted", 30)
 
 
 def test_format_version_1_is_read_and_written_on(path, start):
@@ -351,10 +383,18 @@ def test_pruning_keeps_the_stalls_that_came_after_the_last_entry(path, start):
     assert History(path).report(START_AT, START_AT + 999)["given"]["throttled_s"] == 35
 
 
-def test_a_migrated_file_has_the_schema_of_a_new_one(path, tmp_path):
-    restore_version_1(path)
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_migrated_file_has_the_schema_of_a_new_one(path, tmp_path, sample):
+    restore_version_1(path, sample)
     query = "SELECT name, sql FROM sqlite_master ORDER BY name"
     assert sql(written(path, []).path, query) == sql(written(tmp_path / "new.db", []).path, query)
+
+
+def test_a_power_cut_does_not_make_the_waits_before_it_look_long(path):
+    waits = Stall(START_AT + 1200, 1200, URGENT, Wait.CPU, 12, "")
+    entries = [entry(0, "priority-start", URGENT), waits, entry(2000, "service-start")]
+    (owner,) = written(path, entries).report(START_AT, START_AT + 3000)["priority"]["owners"]
+    assert (owner["cpu_wait_s"], owner["active_s"]) == (12, 1200)
 
 
 def test_a_migration_is_all_or_nothing(path, monkeypatch):
