@@ -17,11 +17,12 @@ from k3sprio.history.report import Report
 from k3sprio.model.errors import Fault, InputError, K3sprioError
 from k3sprio.model.names import title_of
 from k3sprio.model.status import Status, WorkloadStatus
+from k3sprio.model.suggestions import Suggestions
 from k3sprio.model.workloads import Resources
 from k3sprio.simulate.dumps import read_dump
 from k3sprio.simulate.forecast import forecast
 from k3sprio.simulate.objects import read_manifests
-from k3sprio.simulate.suggestions import Suggestions, suggest_roles
+from k3sprio.simulate.suggestions import suggest_roles
 
 __all__ = [
     "Client",

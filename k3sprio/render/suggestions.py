@@ -3,9 +3,9 @@
 import yaml
 
 from k3sprio.model.names import CONFIG_FILE, title_of
+from k3sprio.model.suggestions import Suggestion, Suggestions
 from k3sprio.render.figures import counted
 from k3sprio.render.tables import section
-from k3sprio.simulate.suggestions import Suggestion, Suggestions
 
 _HEADINGS = {
     "priority": "Priority: it starts at once, and batch work makes way for it",

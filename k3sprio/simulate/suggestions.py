@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypedDict
 
 from k3sprio.config.settings import Config
 from k3sprio.kube import context
@@ -14,6 +13,7 @@ from k3sprio.model import names
 from k3sprio.model.cron import next_run_at
 from k3sprio.model.ledger import resources_of
 from k3sprio.model.quantities import cpu_quantity, human_bytes, human_duration, parse_duration_s
+from k3sprio.model.suggestions import Suggestion, Suggestions
 from k3sprio.model.workloads import NOTHING, PORT, Json, Owner, Phase, Resources, Role, Workload
 from k3sprio.policy.context import total
 from k3sprio.policy.roles import any_glob, settings_of
@@ -26,22 +26,6 @@ _OF_K3S = ("helmcharts.helm.cattle.io/", "upgrade.cattle.io/", "svccontroller.k3
 _HOOKS = ("helm.sh/hook", "argocd.argoproj.io/hook")
 _NOT_FOR_USERS = re.compile(r"metrics|webhook|health|prometheus")
 _PREEMPTOR = re.compile(r"Preempted by pod (\S+)")
-
-
-class Suggestion(TypedDict):
-    kind: str
-    namespace: str
-    name: str
-    role: str
-    why: str
-    evidence: list[str]
-    command: str | None  # None if there is nothing to change
-    rule: Json | None  # does the same in the config, where a rule can
-
-
-class Suggestions(TypedDict):
-    suggestions: list[Suggestion]
-    left_out: list[Suggestion]  # system workloads, and those that have a role
 
 
 @dataclass(frozen=True)
