@@ -12,7 +12,7 @@ class Suggestion(TypedDict):
     role: str
     why: str
     evidence: list[str]
-    command: str | None  # None if there is nothing to change
+    command: str | None  # None if there is nothing to change, or it has only a generateName
     rule: Json | None  # does the same in the config, where a rule can
 
 

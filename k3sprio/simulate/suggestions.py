@@ -120,9 +120,12 @@ def _suggestion(each: _Candidate, role: Role, why: str, *, changes: bool) -> Sug
     kind = owner.kind.lower() + (f".{group}" if group not in ("", "apps", "batch") else "")
     words = ["kubectl", "label", "-n", namespace, f"{kind}/{owner.name}"]
     words.append(f"{names.ROLE_LABEL}={role}")
-    labels = each.manifest.get("metadata", {}).get("labels") or ()
+    metadata = each.manifest.get("metadata", {})
+    labels = metadata.get("labels") or ()
     words += ["--overwrite"] * (names.ROLE_LABEL in labels)  # its value is mistyped
-    match: Json = {"owner": str(owner)} if each.pod.owners else {"labels": dict(each.pod.labels)}
+    is_prefix = "generateName" in metadata and not metadata.get("name")  # it has no name yet
+    match: Json = {"owner": str(owner) + "*" * is_prefix}
+    match = match if each.pod.owners else {"labels": dict(each.pod.labels)}
     rule = {"match": {"namespace": namespace, **match}, "role": role.value}
     return {
         "kind": owner.kind,
@@ -131,7 +134,7 @@ def _suggestion(each: _Candidate, role: Role, why: str, *, changes: bool) -> Sug
         "role": role.value,
         "why": why,
         "evidence": list(_evidence(each)),
-        "command": shlex.join(words) if changes else None,
+        "command": shlex.join(words) if changes and not is_prefix else None,
         "rule": rule if changes and (each.pod.owners or each.has_own_labels) else None,
     }
 

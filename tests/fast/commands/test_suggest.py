@@ -181,6 +181,14 @@ def test_a_name_stays_one_word_of_the_command_and_of_the_rule(suggest):
     assert len(yaml.safe_load(text[text.index("  rules:") :].partition("\n\n")[0])["rules"]) == 1
 
 
+def test_a_generated_name_gets_a_rule_and_no_command(suggest):
+    """kubectl would take `job/xz-` for a label to remove."""
+    manifest = job("xz") | {"metadata": {"generateName": "xz-", "namespace": "site"}}
+    (found,) = suggest(manifest)
+    assert (found["command"], found["rule"]["match"]["owner"]) == (None, "Job/xz-*")
+    assert "label its manifest with k3sprio.io/role: batch" in suggest(manifest, options=())
+
+
 def test_a_namespace_that_may_not_have_priority_gets_none(suggest):
     Path("c.yaml").write_text("priority: {namespaces: [cameras]}")
     (found,) = suggest(server("a"), service("a"), options=("--json", "--config", "c.yaml"))
