@@ -1,16 +1,20 @@
 """System calls that Python lacks, or that its portable builds do."""
 
 import ctypes
+import errno
 import logging
 import mmap
 import os
 import resource
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The same numbers on every architecture.
 _PIDFD_OPEN, _PROCESS_MADVISE, _PR_SET_PDEATHSIG = 434, 440, 1
+# By the interpreter's architecture, since a 64-bit kernel may run a 32-bit Python.
+_BPF = {"x86_64": 321, "aarch64": 280, "arm": 386}
 _libc = ctypes.CDLL(None, use_errno=True)
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,16 @@ def page_out(pidfd: int, address: int, size_bytes: int) -> None:
 def _advise(pidfd: int, address: int, size_bytes: int, advice: int) -> None:
     span = (ctypes.c_size_t * 2)(address, size_bytes)
     _call(_PROCESS_MADVISE, pidfd, ctypes.addressof(span), 1, advice, 0)
+
+
+def bpf(command: int, attributes: bytes) -> int:
+    architecture = os.uname().machine
+    if sys.maxsize < 2**32:
+        architecture = "arm" if architecture.startswith(("arm", "aarch")) else ""
+    if architecture not in _BPF:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    buffer = ctypes.create_string_buffer(attributes, len(attributes))
+    return _call(_BPF[architecture], command, ctypes.addressof(buffer), len(attributes))
 
 
 def _call(number: int, *arguments: int) -> int:

@@ -1,4 +1,4 @@
-"""Sizes, CPU amounts and durations, between text and exact numbers.
+"""Sizes, CPU amounts, durations and rates, between text and exact numbers.
 
 `kubernetes.utils.parse_quantity` is not used: importing it costs 20 MiB and half a second.
 """
@@ -35,6 +35,10 @@ _SECONDS = {
 }
 _LONGEST_DURATION_S = 100 * 365 * 86400
 _MOST_CORES = 4096
+# A capital B would be bytes.
+_RATE = re.compile(rf"({_NUMBER})\s*([kKmMgG])(?:(?i:bits?(?:/s)?)|bps|b/s)?", re.ASCII)
+_BITS = {"G": 10**9, "M": 10**6, "k": 10**3}
+_SLOWEST_BITS_PER_S, _FASTEST_BITS_PER_S = 64_000, 100 * 10**9
 
 
 def parse_quantity(text: object) -> Fraction:
@@ -81,6 +85,21 @@ def parse_duration_s(text: object) -> float:
     if seconds > _LONGEST_DURATION_S:
         raise ValueError(f"{quoted(text)} is too long. Write a duration under 100 years")
     return seconds
+
+
+def parse_bits_per_s(text: object) -> int:
+    """A link's rate such as `20Mbit`, `512 kbit/s` or, as in a bandwidth annotation, `20M`."""
+    if not (match := _RATE.fullmatch(str(text).strip())):
+        raise ValueError(f"{quoted(text)} is not a rate in bits. Write it like 512kbit or 20Mbit")
+    rate = round(Fraction(match[1]) * _BITS[match[2].upper().replace("K", "k")] / 1000) * 1000
+    if not _SLOWEST_BITS_PER_S <= rate <= _FASTEST_BITS_PER_S:
+        raise ValueError(f"{quoted(text)} is out of range. Write a rate from 64kbit to 100Gbit")
+    return rate
+
+
+def rate_text(bits_per_s: int) -> str:
+    unit = next((unit for unit, scale in _BITS.items() if bits_per_s >= scale), "k")
+    return f"{bits_per_s / _BITS[unit]:.9g}{unit}bit"
 
 
 def cpu_quantity(cpu_millis: int) -> str:

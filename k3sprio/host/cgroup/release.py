@@ -9,6 +9,7 @@ from pathlib import Path
 from k3sprio.host.cgroup.background import remove_background_cgroup
 from k3sprio.host.cgroup.tree import ROOT, Cgroup, kubepods
 from k3sprio.host.cgroup.writer import FREEZE, CgroupFile, read_intent, try_write
+from k3sprio.host.network import cake
 from k3sprio.model import names
 
 INTENT_FILE = names.RUN_DIR / "restraints.json"
@@ -16,7 +17,7 @@ INTENT_FILE = names.RUN_DIR / "restraints.json"
 
 @dataclass(slots=True)
 class Released:
-    restored: list[str] = field(default_factory=list)  # paths of cgroup files
+    restored: list[str] = field(default_factory=list)  # paths of cgroup files and network devices
     failures: list[str] = field(default_factory=list)
 
 
@@ -43,6 +44,18 @@ def release_restraints(intent_file: Path = INTENT_FILE, root: Cgroup = ROOT) -> 
         else:
             result.restored.append(file.path)
     remove_background_cgroup(root)
+    _stop_shaping(root.parent.parent / "class/net", result)
     if not result.failures and intent_file.exists():
         intent_file.unlink()
     return result
+
+
+def _stop_shaping(devices: Cgroup, result: Released) -> None:
+    if found := [(devices / name).path for name in cake.DEVICES if devices.has(name)]:
+        try:
+            cake.remove()
+            result.restored += found
+        except OSError as error:
+            result.failures.append(
+                f"Cannot remove the shaping of the uplink: {error.strerror}. A reboot removes it."
+            )

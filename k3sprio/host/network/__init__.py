@@ -1,0 +1,1 @@
+"""Making batch work yield the node's link, with no tool but the kernel."""
