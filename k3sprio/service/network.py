@@ -124,7 +124,10 @@ class Network:
             yield f"cake shapes {shape.uplink.name} for {' and '.join(rates)}"
 
     def _troubles(self) -> list[str]:
-        troubles = [self._backoff.trouble if self._wanted.may_back_off else "", self._shaper.trouble]
+        troubles = [
+            self._backoff.trouble if self._wanted.may_back_off else "",
+            self._shaper.trouble,
+        ]
         default = self._yielding and read_file(f"{self._proc}/sys/net/ipv4/tcp_congestion_control")
         if default and default.startswith("bbr"):
             troubles.append(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from k3sprio.model.quantities import MIB
+from k3sprio.model.quantities import MIB, rate_text
 from k3sprio.model.status import NodeStatus, PoolStatus, Status
 from k3sprio.render.figures import cores, cpu_and_memory, size
 from k3sprio.tui.spans import Line, Span, Tone, fit
@@ -81,6 +81,15 @@ def _pool_line(pool: PoolStatus) -> Line:
         ("Batch/pool ", Tone.QUIET),
         (f"{cpu}/{pool_cpu} CPU, {memory}/{pool_memory}", Tone.PLAIN),
     ]
+
+
+def network_text(status: Status) -> str:
+    """Nothing, unless something yields the link."""
+    network = status["sections"].get("network", {})
+    rates = {"↑": network.get("uplink_bits_per_s"), "↓": network.get("downlink_bits_per_s")}
+    parts = [f"{arrow}{rate_text(rate)}" for arrow, rate in rates.items() if rate]
+    parts += [f"{network['yielding']} yielding"] if network.get("yielding") else []
+    return f"Network {' '.join(parts)}" if parts else ""
 
 
 @dataclass(frozen=True, slots=True)

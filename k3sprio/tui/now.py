@@ -87,6 +87,8 @@ class Now(View):
             self._use.draw(partial(gauges.use_lines, status, marks))
             if (subtitle := f"Room {room_text(status['room'])}") != self._use.border_subtitle:
                 self._use.border_subtitle = subtitle  # setting it repaints the panel
+            if (network := gauges.network_text(status)) != (self._trends.border_subtitle or ""):
+                self._trends.border_subtitle = network
             self._trends.draw(partial(gauges.trend_lines, list(self._samples)))
         unlabelled = status and all(pod["role"] == "normal" for pod in pods)
         self._first_steps.show(*FIRST_STEPS if unlabelled else ())

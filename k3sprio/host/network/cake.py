@@ -183,7 +183,13 @@ def _ask_link(kind: int, flags: int, name: str, *more: bytes, up: int = 0) -> li
 
 
 def _tc(
-    kind: int, flags: int, index: int, parent: int, what: bytes = b"", handle: int = 0, info: int = 0
+    kind: int,
+    flags: int,
+    index: int,
+    parent: int,
+    what: bytes = b"",
+    handle: int = 0,
+    info: int = 0,
 ) -> list[bytes]:
     request = netlink.message(kind, flags, _TC.pack(index, handle, parent, info), what)
     return netlink.ask(netlink.ROUTE, request)

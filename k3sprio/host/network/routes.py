@@ -33,7 +33,9 @@ def find_uplink() -> Uplink | None:
         if (table, kind) != (_MAIN_TABLE, _UNICAST):
             continue
         found = netlink.attributes_in(body[_ROUTE.size :])
-        index, metric = (int.from_bytes(found.get(k, b""), sys.byteorder) for k in (_DEVICE, _METRIC))
+        index, metric = (
+            int.from_bytes(found.get(k, b""), sys.byteorder) for k in (_DEVICE, _METRIC)
+        )
         if not index or family not in (socket.AF_INET, socket.AF_INET6):
             continue
         if not length:

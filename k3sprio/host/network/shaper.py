@@ -22,7 +22,7 @@ class Shaper:
     def want(self, bits_per_s: dict[str, int], bulk_addresses: frozenset[str]) -> None:
         try:
             uplink = find_uplink() if bits_per_s else None
-            wanted = uplink and cake.Shape(uplink, bits_per_s)
+            wanted = cake.Shape(uplink, bits_per_s) if uplink else None
             if wanted != self._tried or (wanted and self._needs_repair()):
                 self._replace(wanted, bulk_addresses)
             elif self.shape and bulk_addresses != self._addresses:

@@ -21,6 +21,15 @@ async def test_the_first_screen_says_what_is_held_back_and_why(rig, size):
         assert operator.order_of("web", "encode", "train") == ["train", "encode", "web"]
 
 
+async def test_what_yields_the_link_is_shown_while_it_does(rig):
+    network = {"yielding": 2, "uplink_bits_per_s": 8_000_000, "downlink_bits_per_s": None}
+    rig.engine.add_section("network", network.copy)
+    async with dashboard(rig.source()) as operator:
+        await operator.sees("Network ↑8Mbit 2 yielding")
+        network.update(yielding=0, uplink_bits_per_s=None)
+        await operator.loses("Network")
+
+
 async def test_any_size_of_terminal_will_do(rig):
     async with dashboard(rig.source()) as operator:
         await operator.sees("encode")
