@@ -1,5 +1,6 @@
 """Batch work yields a thin link, whose modem holds 400 ms of packets."""
 
+import time
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -119,6 +120,8 @@ def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site):
         ("-R -P4", "-R", SERVER),
     ):
         with modem.transfer(backup, batch, address):
+            time.sleep(2)  # a download's first burst fills the modem
+            wait_for_queue(camera, long=False)
             assert modem.mbit(camera, 3, priority, address) > 0.7 * GOODPUT_MBIT, (batch, address)
     for direction in ("", "-R"):
         assert modem.mbit(backup, 1, direction, LAN, omit_s=0) > 3 * GOODPUT_MBIT
