@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from k3sprio.config.health import HealthConfig
+from k3sprio.config.network import NetworkConfig
 from k3sprio.config.sections import (
     WITH_PERCENT_SIGN,
     AnyCase,
@@ -295,6 +296,7 @@ class Config(Section):
     batch: BatchConfig = Field(default_factory=BatchConfig)
     pool: PoolConfig = Field(default_factory=PoolConfig)
     swap: SwapConfig = Field(default_factory=SwapConfig)
+    network: NetworkConfig = Field(default_factory=NetworkConfig)
     history: HistoryConfig = Field(default_factory=HistoryConfig)
     webhook: WebhookConfig = Field(default_factory=WebhookConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)

@@ -79,6 +79,7 @@ class StatusCollector(Collector):
             yield from _workloads(pods)
             yield from _priority(status, pods)
             yield from _by_pod(pods, MAX_PODS if self.names_pods else 0)
+            yield from _network(status)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -141,6 +142,17 @@ def _node(status: Status) -> Iterator[Metric]:
         yield _gauges(
             "pressure_ratio", "The share of time that tasks stall (PSI).", "resource", shares
         )
+
+
+def _network(status: Status) -> Iterator[Metric]:
+    if network := status["sections"].get("network"):
+        yield _gauge(
+            "network_yielding_workloads", "Workloads whose TCP yields.", network["yielding"]
+        )
+        both = {way: network[f"{way}link_bits_per_s"] for way in ("up", "down")}
+        rates = {way: rate / 8 for way, rate in both.items() if rate}
+        meaning = "The link's rate, while cake shapes it."
+        yield _gauges("network_link_bytes_per_second", meaning, "direction", rates)
 
 
 def _workloads(pods: list[WorkloadStatus]) -> Iterator[Metric]:

@@ -358,5 +358,10 @@ class Engine:
         snapshot, latest = self._require_latest()
         return describe_workload(find_workload(latest, target), snapshot, latest)
 
+    @property
+    def released(self) -> bool:
+        """Whether `release` is in force."""
+        return EVERYTHING in self._overrides
+
     def seconds_since_tick(self) -> float:
         return time.monotonic() - self._reconciled_s

@@ -114,6 +114,8 @@ def parse_pod(pod: Json) -> Workload:
             "exec" in (_part(b.holder, "lifecycle", "preStop") or ()) for b in all_blocks
         ),
         endless=any(restart_policy(spec, each) == "Always" for each in spec["containers"]),
+        addresses=tuple(str(each["ip"]) for each in status.get("podIPs") or ()),
+        host_network=bool(spec.get("hostNetwork")),
         has_ledger=names.LEDGER_ANNOTATION in annotations,
         counts=_counts(all_blocks),
         refusal=str(condition(status, "PodScheduled").get("message") or "")[:_LONGEST_REFUSAL],

@@ -18,6 +18,7 @@ class Verb(Word):
     COMMAND = "command"  # the reason is the command's name
     DRAIN = "drain"  # the reason says whether it began, is done or has ended
     SWAP_WRITTEN = "swap-written"  # by the whole node since the last such entry: size_bytes
+    NETWORK = "network"  # what yields the uplink has changed
 
     # Priority work. An episode lasts from PRIORITY_START to PRIORITY_END.
     PRIORITY_START = "priority-start"

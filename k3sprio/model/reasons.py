@@ -121,4 +121,5 @@ class Reason(Word):
     DRAINED = "drained", "All batch work that had begun has finished"
     DRAIN_ENDED = "drain-ended", "The drain has ended, and the queue is open"
     REBOOTED = "rebooted", "The node has booted again, so the drain has ended"
+    UPLINK = "uplink", "Batch work began or ceased to yield the uplink"
     SERVICE = "service", "The service started, stopped or read its config"

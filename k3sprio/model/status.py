@@ -174,5 +174,5 @@ class Status(TypedDict):
     priority_waits: WaitsStatus  # at each moment, of the workload that waited most
     pods: list[WorkloadStatus]  # systemd units too
     # Sections that other parts add, by name: `service` (pid, started_at, dry_run, api_connected,
-    # webhook_calls) and `health`.
+    # webhook_calls), `health` and `network`.
     sections: dict[str, dict[str, Any]]

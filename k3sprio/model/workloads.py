@@ -231,6 +231,8 @@ class Workload:
     behind_service: bool = False
     scaled_by: frozenset[Resource] = frozenset()  # the requests that an autoscaler goes by
     has_exec_hook: bool = False  # a preStop command, which cannot start in a frozen container
+    addresses: tuple[str, ...] = ()  # its IPs
+    host_network: bool = False
     has_ledger: bool = False  # it has been through the webhook, or adopted
     job_deadline_s: int | None = None  # its Job's activeDeadlineSeconds, with any extension
     job_is_active: bool = False  # its Job has neither ended nor been suspended

@@ -7,7 +7,12 @@ from k3sprio.model.plans import Action, Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Phase, Role, Workload
 
-_RUNS_FREELY = (Reason.RESUMED_BY_HAND, Reason.TERMINATING, Reason.BLOCKS_PRIORITY)
+_RUNS_FREELY = (
+    Reason.RESUMED_BY_HAND,
+    Reason.TERMINATING,
+    Reason.BLOCKS_PRIORITY,
+    Reason.FIXED_DEADLINE,
+)
 
 
 @dataclass(frozen=True, slots=True)

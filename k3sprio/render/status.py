@@ -25,6 +25,8 @@ def status_lines(status: Status, *, everything: bool = False, columns: int = 0) 
     """Normal and finished workloads are only counted, unless they have a warning."""
     pods = [pod for pod in status["pods"] if everything or _matters(pod)]
     lines = [printable(status["summary"]), "", *node_lines(status["node"], status["pool"])]
+    if network := status["sections"].get("network", {}).get("summary"):
+        lines.append(f"Network   {printable(network)}")
     lines += [*_room_lines(status), ""]
     if pods:
         lines += workload_table(pods, columns)

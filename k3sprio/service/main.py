@@ -38,6 +38,7 @@ from k3sprio.runtime.watchdog import Watchdog
 from k3sprio.runtime.worker import Worker
 from k3sprio.service.backend import NodeBackend
 from k3sprio.service.config_source import ConfigSource
+from k3sprio.service.network import Network
 
 _LAST_EVENTS_S, _WITHDRAW_S = 2, 10
 
@@ -98,11 +99,15 @@ class Service:
             node_seen=health.node_changed,
             other_notices=self._notices,
         )
+        self._network = network = Network(root, proc, engine.record)
         engine.add_section("service", self._section)
+        engine.add_section("network", network.section)
         metrics.registry.register(health.collector)
         self._web = MetricsServer(metrics, engine)
         self._control = ControlServer(socket_path(), engine)
-        self._control.add_look("explain", lambda asked: backend.explain(text_of(asked, "target")))
+        self._control.add_look(
+            "explain", lambda asked: network.explain(backend.explain(text_of(asked, "target")))
+        )
         self._control.add_act(
             "health-clear", lambda asked, actor: health.clear(text_of(asked, "condition"), actor)
         )
@@ -151,9 +156,12 @@ class Service:
 
     def enforce(self, plan: Plan, config: Config) -> None:
         self._backend.enforce(plan, config)
+        if not self._dry_run:
+            self._network.follow(plan, config, released=self._engine.released)
 
     def release(self) -> None:
         self._backend.release()
+        self._network.stop()
 
     def _hang_up(self, *_: object) -> None:
         self._hung_up = True
@@ -179,7 +187,8 @@ class Service:
 
     def _notices(self) -> list[str]:
         history = self._history.notices() if self._history else []
-        return [*self._config_source.notices(), *self._web.notices(), *history]
+        own = [*self._config_source.notices(), *self._web.notices()]
+        return [*own, *history, *self._network.notices]
 
     def _section(self) -> Json:
         own = {"pid": os.getpid(), "started_at": self._started_at, "dry_run": self._dry_run}

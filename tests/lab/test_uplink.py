@@ -1,5 +1,6 @@
 """Batch work yields a thin link, whose modem holds 400 ms of packets."""
 
+import json
 import time
 from contextlib import contextmanager
 from datetime import datetime
@@ -114,15 +115,15 @@ def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site):
     backup, camera = site
     modem.reconfigure(RATES)
     modem.wait_for_status(device=DEVICE)
-    for batch, priority, address in (
-        (FLOOD, "", SERVER),
-        (FLOOD, "", SERVER_6),
-        ("-R -P4", "-R", SERVER),
-    ):
-        with modem.transfer(backup, batch, address):
-            time.sleep(2)  # a download's first burst fills the modem
-            wait_for_queue(camera, long=False)
-            assert modem.mbit(camera, 3, priority, address) > 0.7 * GOODPUT_MBIT, (batch, address)
+    for address in (SERVER, SERVER_6):
+        with modem.transfer(backup, FLOOD, address):
+            assert modem.mbit(camera, 3, address=address) > 0.7 * GOODPUT_MBIT, address
+    with modem.transfer(backup, "-R -P4"):
+        time.sleep(3)  # its first burst fills the modem
+        wait_for_queue(camera, long=False)
+        assert modem.mbit(camera, 4, "-R") > 0.4 * GOODPUT_MBIT  # one connection of five
+    bulk, others, _ = json.loads(lab.run("tc -j -s qdisc show dev k3sprio-down"))[0]["tins"]
+    assert min(bulk["sent_bytes"], others["sent_bytes"]) > 1e6
     for direction in ("", "-R"):
         assert modem.mbit(backup, 1, direction, LAN, omit_s=0) > 3 * GOODPUT_MBIT
 

@@ -18,7 +18,9 @@ from k3sprio.host.network.routes import Network, Uplink
 from k3sprio.model.errors import K3sprioError
 
 UP, DOWN = DEVICES = "k3sprio-up", "k3sprio-down"
-_SHAPED_PERCENT = 95  # of the link's rate, so that the modem's own queue stays empty
+# Of the link's rate, so that the modem's own queue stays empty. A download reaches that queue first:
+# at 95%, its first burst took 3 s to drain, and at 91% half as long.
+_SHAPED_PERCENT = {UP: 95, DOWN: 91}
 
 # From linux/rtnetlink.h, pkt_sched.h and pkt_cls.h.
 _NEW_LINK, _DELETE_LINK, _GET_LINK, _NAME, _LINK_INFO, _ALIAS, _IS_UP = 16, 17, 18, 3, 18, 20, 1
@@ -102,7 +104,7 @@ def _add_ifb(name: str, bits_per_s: int, alias: str) -> None:
         _ask_link(_NEW_LINK, CREATE | EXCLUSIVE, name, nested(_LINK_INFO, attribute(_KIND, "ifb")))
         _ask_link(_NEW_LINK, 0, name, attribute(_ALIAS, alias.encode()), up=_IS_UP)
     options = [
-        attribute(_RATE, struct.pack("Q", bits_per_s * _SHAPED_PERCENT // 800)),
+        attribute(_RATE, struct.pack("Q", bits_per_s * _SHAPED_PERCENT[name] // 800)),
         attribute(_NAT, 1),  # within a class, each pod gets an equal share
         attribute(_FLOW_MODE, _DUAL_SOURCE if name == UP else _DUAL_DESTINATION),
         *([attribute(_INGRESS, 1), attribute(_FWMARK, marks.BULK_MARK)] if name == DOWN else []),

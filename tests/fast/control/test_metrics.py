@@ -139,6 +139,8 @@ def every_series(service, web, monkeypatch):
     monkeypatch.setattr("k3sprio.engine.loop.describe", lambda *_: dict(status))
     section = {"api_connected": True, "webhook_calls": 1, "webhook_missed": 0}
     service.engine.add_section("service", lambda: section)
+    network = {"yielding": 1, "uplink_bits_per_s": 8_000_000, "downlink_bits_per_s": None}
+    service.engine.add_section("network", lambda: network)
     return set(scrape(web))
 
 
