@@ -4,6 +4,7 @@ import time
 
 from tests.lab.harness import holds, pods, wait_for
 from tests.lab.harness.pods import resources, worker
+from tests.lab.harness.terminal import glance
 from tests.lab.scenarios import REACTION_S, wait_event, wait_free, wait_paused
 
 CHIP = "/run/lab-hwmon/hwmon0"
@@ -18,7 +19,11 @@ sleep 2 && systemd-run --collect --unit=lab-upsd /usr/lib/nut/upsd -F -u root
 """
 
 
-def test_batch_work_gets_only_the_heat_that_is_left(lab, ns):
+def reasons_in_history(lab):
+    return {(each["action"], each["reason"]) for each in lab.service.history()}
+
+
+def test_batch_work_gets_only_the_heat_that_is_left(lab, ns, tmp_path):
     lab.put(f"{CHIP}/name", "coretemp")
     lab.run(f"echo {OWN_LIMIT}000 >{CHIP}/temp1_crit; echo 50000 >{CHIP}/temp1_input")
     mount = "[Service]\nBindReadOnlyPaths=/run/lab-hwmon:/sys/class/hwmon\n"
@@ -46,11 +51,16 @@ def test_batch_work_gets_only_the_heat_that_is_left(lab, ns):
     assert lab.service.explain(batch)["reason"] == "too-hot"
     assert "°C" in wait_event(batch, "[too-hot]")
     assert "k3sprio_cpu_temperature_celsius" in lab.service.fetch("/metrics")
+    print("The CPU's temperature, second by second:", readings)
+    lab.run(f"echo 84000 >{CHIP}/temp1_input")
+    glance(lab, tmp_path, "Too hot.", "too-hot")
+    assert "the CPU is at 84 °C" in lab.service.cli("status").stdout
     lab.run(f"echo 40000 >{CHIP}/temp1_input")
     wait_free(batch)
+    assert ("throttle", "too-hot") in reasons_in_history(lab)
 
 
-def test_batch_work_waits_while_a_ups_is_on_battery(lab, ns):
+def test_batch_work_waits_while_a_ups_is_on_battery(lab, ns, tmp_path):
     def set_status(flags):
         lab.run(f"echo 'ups.status: {flags}' >/etc/nut/lab.dev")
 
@@ -67,9 +77,12 @@ def test_batch_work_waits_while_a_ups_is_on_battery(lab, ns):
         holds(queued.is_gated, 2, "nothing is admitted")
         assert lab.service.status()["summary"].startswith("On battery.")
         assert "k3sprio_on_battery 1" in lab.service.fetch("/metrics")
+        assert lab.service.explain(batch)["reason"] == "on-battery"
+        glance(lab, tmp_path, "On battery.", "on-battery")
         set_status("OL CHRG")
         wait_free(batch)
         queued.wait_running()
+        assert {("pause", "on-battery"), ("queue", "on-battery")} <= reasons_in_history(lab)
     finally:
         lab.run(
             "systemctl stop 'lab-ups*'; : >/etc/nut/ups.conf; echo MODE=none >/etc/nut/nut.conf"

@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab.harness import holds, modem, pods, wait_for
 from tests.lab.harness.modem import DEVICE, GOODPUT_MBIT, LAN, RATES, SERVER, SERVER_6
+from tests.lab.harness.terminal import glance
 
 SHORT_MS, LONG_MS = 100, 200  # of a round trip, which takes 22 ms on the idle link
 FLOOD = "-u -b12M -l1400"
@@ -111,7 +112,7 @@ def test_a_new_pod_yields_from_its_start_even_on_the_hosts_network(lab, site, ns
     set_role(lab, backup, "batch")
 
 
-def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site):
+def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site, tmp_path):
     backup, camera = site
     modem.reconfigure(RATES)
     modem.wait_for_status(device=DEVICE)
@@ -126,6 +127,10 @@ def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site):
     assert min(bulk["sent_bytes"], others["sent_bytes"]) > 1e6
     for direction in ("", "-R"):
         assert modem.mbit(backup, 1, direction, LAN, omit_s=0) > 3 * GOODPUT_MBIT
+    assert any("bulk class" in note for note in lab.service.explain(backup)["notes"])
+    assert 'link_bytes_per_second{direction="up"} 1e+06' in lab.service.fetch("/metrics")
+    assert f"cake shapes {DEVICE} for 8Mbit up" in lab.service.cli("status").stdout
+    glance(lab, tmp_path, "Network ↑8Mbit ↓8Mbit")
 
 
 def test_bandwidth_annotations_and_network_policies_still_hold(lab, site, ns):
