@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from k3sprio.host import syscalls
 from k3sprio.host.cgroup.tree import Cgroup
 
-_QUEUE_US = 40_000  # with 25 ms, a link with 15 ms of jitter lost half its speed
+_QUEUE_US = 40_000  # any less, and more of a link's jitter passes for a queue
 _LEAST_WINDOW = 2  # segments, since a single one waits for a delayed ACK
 
 # The kernel forgets the shortest round trip after 300 s, so a queue that lasts would pass for the

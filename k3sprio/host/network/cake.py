@@ -18,9 +18,9 @@ from k3sprio.host.network.routes import Network, Uplink
 from k3sprio.model.errors import K3sprioError
 
 UP, DOWN = DEVICES = "k3sprio-up", "k3sprio-down"
-# Of the link's rate, so that the modem's own queue stays empty. A download reaches that queue first:
-# at 95%, its first burst took 3 s to drain, and at 91% half as long.
-_SHAPED_PERCENT = {UP: 95, DOWN: 91}
+# Of the link's rate, so that the modem's own queue stays empty. A download reaches that queue
+# first, and only the rest of the rate drains it.
+_SHAPED_PERCENT = {UP: 97, DOWN: 91}
 
 # From linux/rtnetlink.h, pkt_sched.h and pkt_cls.h.
 _NEW_LINK, _DELETE_LINK, _GET_LINK, _NAME, _LINK_INFO, _ALIAS, _IS_UP = 16, 17, 18, 3, 18, 20, 1
