@@ -66,6 +66,13 @@ def changed(lab, change, undoing):
         lab.attempt(undoing)
 
 
+def without_module(name):
+    """A change and its undoing."""
+    file = "/run/modprobe.d/lab.conf"
+    refuse = f"mkdir -p /run/modprobe.d; echo install {name} /bin/false >{file}"
+    return f"{refuse}; modprobe -r --wait 5000 {name}", f"rm {file}"
+
+
 def notices(lab, word):
     return [each for each in lab.service.status()["notices"] if word in each]
 
@@ -107,9 +114,24 @@ def test_a_new_pod_yields_from_its_start_even_on_the_hosts_network(lab, site, ns
     modem.reconfigure(RATES)
     assert new.key in wait_for(lambda: notices(lab, "cake cannot tell"), 30, "the notice")[0]
     assert sum("host's network" in note for note in lab.service.explain(new)["notes"]) == 1
+    modem.hang_up()  # or what its sockets hold would outlast the pod
     modem.reconfigure(None)
     modem.wait_for_status(device=None)
     set_role(lab, backup, "batch")
+
+
+def test_a_batch_unit_yields(lab, site):
+    _, camera = site
+    set_role(lab, camera, "priority")
+    modem.reconfigure(None)
+    upload = (
+        f"systemd-run --collect --unit=lab-backup iperf3 -c {SERVER} -p {modem.serve()} -P4 -t0"
+    )
+    with changed(lab, upload, "systemctl stop lab-backup"):
+        wait_for_queue(camera, long=True)
+        modem.reconfigure({"rules": [{"match": {"unit": "lab-backup.service"}, "role": "batch"}]})
+        wait_for_queue(camera, long=False)
+        lab.run("systemctl is-active lab-backup")
 
 
 def test_cake_puts_batch_udp_and_downloads_last_and_spares_the_lan(lab, site, tmp_path):
@@ -153,11 +175,9 @@ def test_bandwidth_annotations_and_network_policies_still_hold(lab, site, ns):
 def test_an_operators_ingress_qdisc_and_a_missing_module_break_nothing(lab, site):
     backup, _ = site
     ingress = f"tc qdisc %s dev {DEVICE} ingress"
-    refusal = "/run/modprobe.d/lab-cake.conf"
-    no_cake = f"mkdir -p /run/modprobe.d; echo install sch_cake /bin/false >{refusal}"
     for word, change, undoing in (
         ("ingress qdisc", ingress % "add", ingress % "delete"),
-        ("sch_cake", f"{no_cake}; modprobe -r sch_cake", f"rm {refusal}"),
+        ("sch_cake", *without_module("sch_cake")),
     ):
         modem.reconfigure(None)
         modem.wait_for_status(device=None)
@@ -171,6 +191,21 @@ def test_an_operators_ingress_qdisc_and_a_missing_module_break_nothing(lab, site
     assert lab.service.cli("doctor --json").stdout.count("sch_cake") == 1
     modem.reconfigure(None)
     wait_for(lambda: not notices(lab, "sch_cake"), 30, "the notice to go")
+
+
+def test_without_ctinfo_the_link_is_shaped_all_the_same(lab, site):
+    backup, camera = site
+    modem.reconfigure(None)
+    modem.wait_for_status(device=None)
+    with changed(lab, *without_module("act_ctinfo")):
+        modem.reconfigure(RATES)
+        wait_for(lambda: notices(lab, "act_ctinfo"), 30, "the notice")
+        with modem.transfer(backup, "-R -P4"):
+            time.sleep(3)
+            wait_for_queue(camera, long=False)
+            assert modem.mbit(camera, 4, "-R") > 0.3 * GOODPUT_MBIT  # one connection of five
+    modem.reconfigure(None)
+    modem.wait_for_status(device=None)
 
 
 def test_release_and_a_crash_undo_it_all_and_leave_the_operators_qdiscs(lab, site):

@@ -27,7 +27,7 @@ _NEW_LINK, _DELETE_LINK, _GET_LINK, _NAME, _LINK_INFO, _ALIAS, _IS_UP = 16, 17, 
 _NEW_QDISC, _DELETE_QDISC, _GET_QDISC = 36, 37, 38
 _NEW_FILTER, _DELETE_FILTER, _GET_FILTER = 44, 45, 46
 _KIND, _OPTIONS, _ROOT, _CLSACT, _CLSACT_HANDLE = 1, 2, 0xFFFF_FFFF, 0xFFFF_FFF1, 0xFFFF_0000
-_RATE, _FLOW_MODE, _NAT, _INGRESS, _FWMARK, _DUAL_SOURCE, _DUAL_DESTINATION = 2, 5, 11, 15, 18, 5, 6
+_RATE, _FLOW_MODE, _NAT, _INGRESS, _FWMARK, _BY_DESTINATION = 2, 5, 11, 15, 18, 6
 _SELECTOR, _ACTIONS, _TERMINAL, _PIPE, _STOLEN, _REDIRECT = 5, 7, 1, 3, 4, 1
 _LINK, _TC = struct.Struct("4xiII"), struct.Struct("4xiIII")  # index, then flags or handles
 
@@ -103,12 +103,10 @@ def _add_ifb(name: str, bits_per_s: int, alias: str) -> None:
     with _needing("ifb"):
         _ask_link(_NEW_LINK, CREATE | EXCLUSIVE, name, nested(_LINK_INFO, attribute(_KIND, "ifb")))
         _ask_link(_NEW_LINK, 0, name, attribute(_ALIAS, alias.encode()), up=_IS_UP)
-    options = [
-        attribute(_RATE, struct.pack("Q", bits_per_s * _SHAPED_PERCENT[name] // 800)),
-        attribute(_NAT, 1),  # within a class, each pod gets an equal share
-        attribute(_FLOW_MODE, _DUAL_SOURCE if name == UP else _DUAL_DESTINATION),
-        *([attribute(_INGRESS, 1), attribute(_FWMARK, marks.BULK_MARK)] if name == DOWN else []),
-    ]
+    options = [attribute(_RATE, struct.pack("Q", bits_per_s * _SHAPED_PERCENT[name] // 800))]
+    if name == DOWN:
+        options += [attribute(_INGRESS, 1), attribute(_FWMARK, marks.BULK_MARK)]
+        options += [attribute(_NAT, 1), attribute(_FLOW_MODE, _BY_DESTINATION)]  # pods share evenly
     with _needing("sch_cake"):
         index, cake = socket.if_nametoindex(name), _named("cake", *options)
         _tc(_NEW_QDISC, CREATE | EXCLUSIVE, index, _ROOT, cake, marks.CAKE_HANDLE)

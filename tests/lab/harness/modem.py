@@ -160,7 +160,12 @@ def transfer(pod, options="-P4", address=SERVER):
         yield
         assert guest.attempt(f"kill -0 {pid}").returncode == 0, f"the transfer of {pod} broke off"
     finally:
-        guest.attempt(f"kill -9 {pid}; ip netns pids server | xargs -r kill -9")
+        guest.attempt(f"kill -9 {pid}")
+        hang_up()
+
+
+def hang_up():
+    guest.attempt("ip netns pids server | xargs -r kill -9")
 
 
 def round_trip_ms(pod, requests=7):
