@@ -113,7 +113,7 @@ def _add_ifb(name: str, bits_per_s: int, alias: str) -> None:
 
 
 def _add_redirect(index: int, name: str, version: int) -> bool:
-    """False if connections' marks cannot be read, as with a Raspberry Pi's kernel."""
+    """False if this kernel cannot read connections' marks."""
     target = struct.pack("8xi8xiI", _STOLEN, _REDIRECT, socket.if_nametoindex(name))
     redirect = _named("mirred", attribute(2, target))
     if name == DOWN:
