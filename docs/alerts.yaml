@@ -78,6 +78,12 @@ groups:
         annotations:
           summary: "The node has been drained for an hour, and admits no batch work. Reboot it, or run k3sprio drain --cancel."
 
+      - alert: K3sprioDrainWaitsLong
+        expr: k3sprio_drain_seconds > 2 * 86400 and k3sprio_drain_awaited_pods > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A drain has admitted no new batch work for two days. To see what it waits for, run k3sprio status."
+
       - alert: K3sprioSwapNearlyFull
         expr: k3sprio_swap_used_bytes / sum without (device) (k3sprio_swap_size_bytes) > 0.8
         for: 5m

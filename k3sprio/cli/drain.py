@@ -1,4 +1,4 @@
-"""`drain`: admit no more batch work, and wait for what has begun."""
+"""`drain` and `reboot`: admit no more batch work, and wait for what has begun."""
 
 import math
 import sys
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _POLL_S, _REPEAT_S = 1, 60
-_PATIENCE_S = 60  # for a service that restarts, or has yet to see the drain
+_PATIENCE_S = 60  # for a service that restarts
+_FIRST_PLAN_S = 10
+_BY_WHOM = "To see by whom, run: k3sprio history"
 
 
 @commands.command(
@@ -39,7 +41,9 @@ def drain(
             help="Stop waiting after this long, and exit with 1. The drain goes on.",
         ),
     ] = None,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Open the queue again.")] = False,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Open the queue again, and cancel a reboot.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Admit no more batch work, and return once the batch work that has begun has finished.
@@ -56,12 +60,16 @@ def drain(
         return
     until_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
     answer = str(client.call("drain"))
-    if not as_json:
-        print_answer(answer, as_json=False)
-    for status in follow_drain(client, quietly=as_json):
-        if (progress := status["drain"]) and (progress["drained"] or time.monotonic() >= until_s):
+    _say(answer, as_json=as_json)
+    for status in _follow(client, as_json=as_json):
+        progress = status["drain"] if status else None
+        if is_drained := bool(progress and progress["drained"]):
             break
-    is_drained = bool(progress and progress["drained"])
+        if status and not progress and client.call("drain-has-ended"):
+            raise K3sprioError(f"The drain was ended. {_BY_WHOM}")
+        # Even a timeout of 0 is to tell whether the node is drained, which takes one plan.
+        if time.monotonic() >= until_s + (0 if progress else _FIRST_PLAN_S):
+            break
     message = "The node is drained." if is_drained else "The timeout has passed."
     message += " The queue stays closed until the next boot, or: sudo k3sprio drain --cancel"
     if as_json:
@@ -71,28 +79,74 @@ def drain(
     raise typer.Exit(0 if is_drained else 1)
 
 
-def follow_drain(client: "Client", *, quietly: bool) -> Iterator["Status"]:
-    """Each status that shows the drain. Its progress is printed on a change, and now and then."""
+@commands.command(epilog="Examples:\n\nsudo k3sprio reboot\n\nsudo k3sprio reboot --timeout 12h")
+def reboot(
+    timeout_s: Annotated[
+        float | None,
+        typer.Option(
+            "--timeout",
+            metavar="DURATION",
+            parser=parser_of(parse_duration_s),
+            help="Reboot after this long, even if that loses work.",
+        ),
+    ] = None,
+    now: Annotated[bool, typer.Option("--now", help="Wait for nothing.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Drain the node, wait until no priority Job is running or about to, and reboot.
+
+    It goes on if this command is interrupted. To cancel it, run: k3sprio drain --cancel
+    """
+    from k3sprio.control.client import Client
+
+    if now and timeout_s is not None:
+        raise typer.BadParameter("it takes no --timeout", param_hint="--now")
+    client, said = Client(), ""
+    _say(str(client.call("reboot", timeout_s=timeout_s, now=now)), as_json=as_json)
+    for status in filter(None, _follow(client, as_json=as_json)):
+        if not (pending := status["sections"].get("reboot")):
+            raise K3sprioError(f"The reboot was cancelled. {_BY_WHOM}")
+        if pending["rebooting"]:
+            break
+        if pending["waits_for"] not in ("", said):
+            said = pending["waits_for"]
+            _say(f"The reboot waits for {said}.", as_json=as_json)
+    print_answer("The node is rebooting.", as_json=as_json)
+
+
+@commands.command(hidden=True)
+def pre_stop(as_json: JsonFlag = False) -> None:
+    """Run batch pods' preStop hooks. k3sprio-shutdown.service does this during a shutdown."""
+    from k3sprio.probes.shutdown import run_saved_hooks
+
+    print_answer(" ".join(run_saved_hooks()) or "There are no hooks to run.", as_json=as_json)
+
+
+def _say(text: str, *, as_json: bool) -> None:
+    if not as_json:
+        print_answer(text, as_json=False)
+        sys.stdout.flush()
+
+
+def _follow(client: "Client", *, as_json: bool) -> Iterator["Status | None"]:
+    """Prints the drain's progress on a change, and now and then. None while the service is away."""
     from k3sprio.control.protocol import ServiceDownError
     from k3sprio.render.drain import drain_lines
 
     seen_s, printed, printed_s = time.monotonic(), None, -math.inf
     while True:
-        now_s = time.monotonic()
+        now_s, status = time.monotonic(), None
         try:
-            status = client.status()
+            status, seen_s = client.status(), now_s
         except ServiceDownError:
             if now_s - seen_s >= _PATIENCE_S:
                 raise
-        else:
-            if progress := status["drain"]:
-                seen_s, uids = now_s, [pod["uid"] for pod in progress["waits_for"]]
-                if uids != printed or now_s - printed_s >= _REPEAT_S:
-                    printed, printed_s = uids, now_s
-                    if not quietly and (lines := drain_lines(progress)):
-                        print_lines(lines)
-                        sys.stdout.flush()
-                yield status
-            elif now_s - seen_s >= _PATIENCE_S or (printed is not None and status["pods"]):
-                raise K3sprioError("The drain was ended. To see by whom, run: k3sprio history")
+        if status and (progress := status["drain"]) and not as_json:
+            uids = [pod["uid"] for pod in progress["waits_for"]]
+            is_due = uids != printed or (uids and now_s - printed_s >= _REPEAT_S)
+            if is_due and (lines := drain_lines(progress)):
+                printed, printed_s = uids, now_s
+                print_lines(lines)
+                sys.stdout.flush()
+        yield status
         time.sleep(_POLL_S)

@@ -257,6 +257,11 @@ class SwapConfig(Section):
         return self
 
 
+class RebootConfig(Section):
+    when_required: bool = False
+    max_wait_s: Seconds = 86400
+
+
 class HistoryConfig(Section):
     retention_s: Annotated[Seconds, at_least(3600, quantities.duration_text)] = 90 * 86400
     max_rows: Annotated[int, Field(ge=1000)] = 1_000_000
@@ -297,6 +302,7 @@ class Config(Section):
     pool: PoolConfig = Field(default_factory=PoolConfig)
     swap: SwapConfig = Field(default_factory=SwapConfig)
     network: NetworkConfig = Field(default_factory=NetworkConfig)
+    reboot: RebootConfig = Field(default_factory=RebootConfig)
     history: HistoryConfig = Field(default_factory=HistoryConfig)
     webhook: WebhookConfig = Field(default_factory=WebhookConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)

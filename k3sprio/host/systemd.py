@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from k3sprio.host.commands import run_command
 from k3sprio.host.procfs import Procfs
@@ -18,6 +19,7 @@ from k3sprio.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
+LOGIND_DROP_IN = Path("/etc/systemd/logind.conf.d/10-k3sprio.conf")
 _GATHER_S = 0.3  # a starting container has its properties reset several times in a row
 _BACKGROUND_TIMEOUT_S = 30
 _JOB_TIMEOUT_S = 180
@@ -35,6 +37,18 @@ def notify(message: str) -> None:
 def child_environment() -> dict[str, str]:
     """Less what would let a child speak in our name, as newer systemctl does of its exit status."""
     return {k: v for k, v in os.environ.items() if not k.startswith(("NOTIFY_", "WATCHDOG_"))}
+
+
+def run_from_service(*command: str, check: bool = True) -> str:
+    # A soft reboot would keep the kernel, and the boot's ID by which a drain ends.
+    environment = child_environment() | {"SYSTEMCTL_SKIP_AUTO_SOFT_REBOOT": "1"}
+    return run_command(*command, environment=environment, check=check)
+
+
+def is_shutting_down() -> bool:
+    with suppress(K3sprioError):
+        return run_from_service("systemctl", "is-system-running", check=False) == "stopping"
+    return False
 
 
 @dataclass(frozen=True, slots=True)

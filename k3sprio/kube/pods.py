@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from k3sprio.kube.deadlines import pod_deadline
+from k3sprio.kube.hooks import read_pre_stop_hooks
 from k3sprio.kube.kinds import CLAIM_TEMPLATE, DEPLOYMENT, RESOURCE_CLAIM, reference
 from k3sprio.kube.metadata import mistaken_keys, owners_in, settings_in, texts
 from k3sprio.kube.timestamps import parse_time
@@ -113,6 +114,7 @@ def parse_pod(pod: Json) -> Workload:
         has_exec_hook=any(
             "exec" in (_part(b.holder, "lifecycle", "preStop") or ()) for b in all_blocks
         ),
+        pre_stop_hooks=tuple(read_pre_stop_hooks(spec, status, all_blocks)),
         endless=any(restart_policy(spec, each) == "Always" for each in spec["containers"]),
         addresses=tuple(str(each["ip"]) for each in status.get("podIPs") or ()),
         host_network=bool(spec.get("hostNetwork")),

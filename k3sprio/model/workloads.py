@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from k3sprio.model.deadlines import Deadline
 from k3sprio.model.names import title_of
@@ -189,6 +189,12 @@ class Ending:
     killed: bool = False  # not by its own doing
 
 
+class PreStopHook(NamedTuple):
+    container: Json  # its name, lifecycle and ports
+    pod_ip: str
+    grace_s: int
+
+
 @dataclass(frozen=True, slots=True)
 class Workload:
     uid: str
@@ -233,6 +239,7 @@ class Workload:
     has_exec_hook: bool = False  # a preStop command, which cannot start in a frozen container
     addresses: tuple[str, ...] = ()  # its IPs
     host_network: bool = False
+    pre_stop_hooks: tuple[PreStopHook, ...] = field(default=(), compare=False)
     has_ledger: bool = False  # it has been through the webhook, or adopted
     job_deadline_s: int | None = None  # its Job's activeDeadlineSeconds, with any extension
     job_is_active: bool = False  # its Job has neither ended nor been suspended

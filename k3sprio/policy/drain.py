@@ -8,6 +8,8 @@ from k3sprio.model.snapshots import Snapshot
 from k3sprio.model.workloads import Kind, OnPriority, Phase, Role
 from k3sprio.policy.context import Pod
 
+_MOST_RESTARTS = 6  # a Job's default backoffLimit. A bare pod has none, and would retry for ever.
+
 
 def mark_awaited(
     pods: Sequence[Pod], admitted: Sequence[Pod], queued: Sequence[Pod], snapshot: Snapshot
@@ -31,7 +33,7 @@ def mark_awaited(
         pod.awaited = True
         if pod.settings.on_priority is OnPriority.PAUSE:  # on turns alone it might take days
             pod.settings = replace(pod.settings, on_priority=OnPriority.AUTO)
-    living = {_job_of(pod) for pod in (*admitted, *queued)}
+    living = {_job_of(pod) for pod in pods if pod.workload.phase is not Phase.FINISHED}
     latest = {_job_of(pod): pod for pod in ended if _job_of(pod) not in living}
     return Drain(
         tuple(pod.workload.uid for pod in (*running, *needed, *latest.values())),
@@ -45,7 +47,11 @@ def _why_endless(pod: Pod, now_s: float) -> str:
         return "it is not a pod"
     if workload.endless and not workload.deleting:
         return "it is restarted whenever it ends"
-    is_stuck = not workload.working and now_s - pod.state.worked_s >= pod.settings.max_pause_s
+    if workload.working:
+        return ""
+    if any(each.restarts > _MOST_RESTARTS for each in workload.containers):
+        return "it keeps failing"
+    is_stuck = now_s - pod.state.worked_s >= pod.settings.max_pause_s
     return "it is failing to start" if is_stuck else ""
 
 

@@ -5,7 +5,7 @@ import math
 import socket
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -14,7 +14,7 @@ from k3sprio.kube.client import Api, ApiError
 from k3sprio.kube.pods import parse_pod, pod_path, port_number, restart_policy
 from k3sprio.model.ledger import container_blocks
 from k3sprio.model.plans import FailingProbe
-from k3sprio.model.workloads import Json, Workload
+from k3sprio.model.workloads import Json, PreStopHook, Workload
 from k3sprio.probes.cri import Runtime
 from k3sprio.runtime.worker import Worker
 
@@ -76,21 +76,31 @@ def _stop(api: Api, workload: Workload, failing: FailingProbe) -> None:
     container = next(b.holder for b in container_blocks(spec) if b.name == failing.container.name)
 
     grace_s = _grace_s(spec, container[failing.type])
-    until_s, hook = time.monotonic() + grace_s, container.get("lifecycle", {}).get("preStop", {})
-    try:
-        if grace_s and "exec" in hook:
-            runtime.exec_sync(container_id, hook["exec"].get("command", ()), grace_s)
-        elif grace_s and "httpGet" in hook:
-            _http_get(hook["httpGet"], container, pod["status"].get("podIP", ""), grace_s)
-        elif "sleep" in hook:
-            time.sleep(min(hook["sleep"]["seconds"], grace_s))
-    except (OSError, HTTPException, ValueError) as error:  # nor would it hold the kubelet back
+    until_s = time.monotonic() + grace_s
+    hook = PreStopHook(container, pod["status"].get("podIP", ""), grace_s)
+    if error := run_hook(hook, partial(runtime.exec_sync, container_id)):
         log.warning("The preStop hook of %s failed: %s", workload.title, error)
 
     # Where only a failure restarts it, a handler that exits with 0 would pass the work for done.
     must_fail = restart_policy(spec, container) == "OnFailure"
     left_s = max(_LEAST_GRACE_S, math.ceil(until_s - time.monotonic()))
     runtime.stop_container(container_id, 0 if must_fail else left_s)
+
+
+def run_hook(hook: PreStopHook, execute: Callable[[Sequence[str], int], None]) -> str:
+    """What went wrong, if anything. That would not hold the kubelet back either."""
+    container, pod_ip, grace_s = hook
+    action = container.get("lifecycle", {}).get("preStop", {})
+    try:
+        if grace_s and "exec" in action:
+            execute(action["exec"].get("command", ()), grace_s)
+        elif grace_s and "httpGet" in action:
+            _http_get(action["httpGet"], container, pod_ip, grace_s)
+        elif "sleep" in action:
+            time.sleep(min(action["sleep"]["seconds"], grace_s))
+    except (OSError, HTTPException, ValueError) as error:
+        return str(error) or repr(error)
+    return ""
 
 
 def _runtime_endpoint(api: Api, node_name: str) -> str:

@@ -13,13 +13,13 @@ from k3sprio.host.cgroup.tree import Cgroup, cgroup_of
 from k3sprio.host.features import probe_features
 from k3sprio.host.memory.swap import read_swap
 from k3sprio.host.procfs import Procfs
-from k3sprio.host.systemd import Systemd
+from k3sprio.host.systemd import Systemd, run_from_service
 from k3sprio.host.units import find_units
 from k3sprio.kube.client import Api
 from k3sprio.kube.informer import NO_ANSWER_YET
 from k3sprio.kube.view import ClusterView
 from k3sprio.model.plans import Plan
-from k3sprio.model.snapshots import Observation
+from k3sprio.model.snapshots import CronJob, Observation
 from k3sprio.model.status import WorkloadStatus
 from k3sprio.model.workloads import Json
 from k3sprio.policy.pool import usable_swap_bytes
@@ -31,7 +31,9 @@ from k3sprio.service.draining import Draining
 from k3sprio.service.enforcer import Enforcer
 from k3sprio.service.observer import Observer
 from k3sprio.service.publisher import StatePublisher
+from k3sprio.service.rebooting import Rebooter
 from k3sprio.service.sensors import SensorReader
+from k3sprio.service.shutdowns import Shutdowns
 
 
 class NodeBackend:
@@ -52,6 +54,7 @@ class NodeBackend:
         self._other_notices = other_notices
         self._notices: tuple[str, ...] = ()
         self._api_trouble = ""
+        self._cronjobs: tuple[CronJob, ...] = ()
 
         self._features = probe_features(root, proc)
         self._systemd = Systemd()
@@ -69,9 +72,15 @@ class NodeBackend:
             self._view.complete,
         )
         self.states = StatePublisher(api, self._view.node)
-        self._sensors = SensorReader(Path(proc).parent, engine.nudge)
+        top = Path(proc).parent
+        self._sensors = SensorReader(top, engine.nudge)
         boot_id = Procfs(proc).read("sys/kernel/random/boot_id") or "unknown"
         self.draining = Draining(api, self._view.node, boot_id, engine.record)
+        self.rebooter = Rebooter(
+            self.draining, lambda: engine.config, engine.record, top, run_from_service
+        )
+        self.shutdowns = Shutdowns(top, root, engine.nudge)
+        self._saw_shutdown = False
 
     def start(self) -> None:
         self._view.start()
@@ -79,8 +88,11 @@ class NodeBackend:
         if not self._dry_run:
             self.admitter.start()
             self.states.start()
+            self.rebooter.start()
+            self.shutdowns.start()
 
     def observe(self, config: Config) -> Observation:
+        self._saw_shutdown = self.shutdowns.has_begun
         pods = self._view.take_pods()
         units = find_units(config, self._root, self._systemd.stopping)
         seen = self._observer.observe([*pods, *units])
@@ -97,13 +109,14 @@ class NodeBackend:
                 allocatable_counts=reported.allocatable_counts,
                 peers=self._view.peers,
                 is_evicting=reported.is_evicting,
-                is_shutting_down=reported.is_shutting_down,
+                is_shutting_down=reported.is_shutting_down or self._saw_shutdown,
                 drain=self.draining.request() if self._view.has_shown_pods else None,
             )
+        self._cronjobs = self._view.cronjobs()
         return replace(
             seen,
             node=node,
-            cronjobs=self._view.cronjobs(),
+            cronjobs=self._cronjobs,
             jobs=self._view.jobs(),
             probe_samples=self._probes.take(),
             notices=self._refresh_notices(swap.unusable),
@@ -114,7 +127,8 @@ class NodeBackend:
         self._probes.follow(plan)
         exposed = (plan.decisions[uid].workload for uid in plan.cpu_alarms)
         self._cpu_alarm.want(filter(None, (cgroup_of(each, self._root) for each in exposed)))
-        if not self._dry_run:
+        is_outdated = self.shutdowns.has_begun and not self._saw_shutdown  # it would freeze again
+        if not (self._dry_run or is_outdated):
             self._enforcer.enforce(plan, config)
             decisions = plan.decisions.values()
             self._stopper.stop_hung((d.workload, f) for d in decisions for f in d.failing_probes)
@@ -122,6 +136,8 @@ class NodeBackend:
             self.admitter.note(plan)
             self.states.follow(plan)
             self.draining.follow(plan)
+            self.rebooter.follow(plan, self._cronjobs)
+            self.shutdowns.follow(plan, self._sensors.power)
 
     def release(self) -> None:
         if not self._dry_run:
@@ -156,5 +172,5 @@ class NodeBackend:
             if notice and notice not in (*self._notices, NO_ANSWER_YET):
                 log.warning("%s", notice)
         logged = (self._enforcer.trouble, self.admitter.misses.notice, *self._other_notices())
-        self._notices = tuple(filter(None, (*own, *logged)))
+        self._notices = tuple(filter(None, (*own, *logged, self.rebooter.notice())))
         return self._notices

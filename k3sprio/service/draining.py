@@ -1,8 +1,10 @@
 """A drain's annotations and condition on the Node. The queue reads the request from there."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from k3sprio.kube.client import MERGE_PATCH, Api
@@ -15,6 +17,7 @@ from k3sprio.model.events import SELF, Event, Verb
 from k3sprio.model.plans import Plan
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import DrainRequest
+from k3sprio.model.workloads import Json
 from k3sprio.policy.annotations import parse_until_at
 
 
@@ -34,25 +37,40 @@ class Draining:
         boot_id: str,
         record: Callable[[Sequence[Event]], None],
     ) -> None:
-        self.trouble = ""
-        self._api, self._node, self._boot_id, self._record = api, node, boot_id, record
+        self.boot_id = boot_id
+        self._api, self._node, self._record = api, node, record
         self._queue = WorkQueue("drain")
 
     def request(self) -> DrainRequest | None:
-        node, self.trouble = self._node(), ""
+        return self._request_on(self._node())
+
+    @property
+    def trouble(self) -> str:
         try:
-            return drain_request(node, self._boot_id, time.time()) if node else None
+            if node := self._node():
+                drain_request(node, self.boot_id, time.time())
         except ValueError as error:
-            self.trouble = f"The Node's annotation {names.DRAIN_ANNOTATION} is ignored: {error}."
-            return None
+            return f"The Node's annotation {names.DRAIN_ANNOTATION} is ignored: {error}."
+        return ""
+
+    def has_ended(self) -> bool:
+        """For any thread, as are the next three. The watch may be behind, so it asks anew."""
+        with suppress(K3sprioError):
+            return not (self.request() or self._request_on(self._fresh_node()))
+        return False
+
+    def ensure(self, actor: str) -> bool:
+        """Makes a drain last until the next boot. False if there was one already."""
+        node = self._fresh_node()
+        if not (request := self._request_on(node)):
+            self._begin(node, "true", actor)
+        elif request.until_at < math.inf:
+            self._patch(node, {names.DRAIN_ANNOTATION: "true"})
+        return not request
 
     def begin(self, actor: str) -> str:
-        """For any thread, as is `cancel`."""
-        node = self._fresh_node()
-        if node.drain_boot_id == self._boot_id and self.request():
-            return "The node is being drained already."
-        self._begin(node, "true", actor)
-        return f"{Reason.DRAINING.meaning}."
+        is_new = self.ensure(actor)
+        return f"{Reason.DRAINING.meaning}." if is_new else "The node is being drained already."
 
     def cancel(self, actor: str) -> str:
         if (node := self._fresh_node()).drain is None:
@@ -64,9 +82,9 @@ class Draining:
         if not (node := self._node()):
             return
         shown = node.conditions.get(names.DRAINED_CONDITION)
-        if not self.request():
+        if not self._request_on(node):
             if node.drain_boot_id:
-                is_new_boot = node.drain_boot_id != self._boot_id
+                is_new_boot = node.drain_boot_id != self.boot_id
                 why = Reason.REBOOTED if is_new_boot else Reason.DRAIN_ENDED
                 self._queue.add("drain", partial(self._end, node, why, SELF, if_unchanged=True))
             elif shown:
@@ -90,21 +108,25 @@ class Draining:
     def _begin(
         self, node: NodeView, value: str | None, actor: str, *, if_unchanged: bool = False
     ) -> None:
-        began = json.dumps({"bootID": self._boot_id, "at": round(time.time())})
-        self._annotate(node, value, began, if_unchanged=if_unchanged)
+        began = json.dumps({"bootID": self.boot_id, "at": round(time.time())})
+        annotations = {names.DRAIN_ANNOTATION: value, names.DRAIN_BEGAN_ANNOTATION: began}
+        self._patch(node, annotations, if_unchanged=if_unchanged)
         self._tell(Reason.DRAINING, actor)
 
     def _end(self, node: NodeView, why: Reason, actor: str, *, if_unchanged: bool = False) -> None:
-        self._annotate(node, None, None, if_unchanged=if_unchanged)
+        gone = dict.fromkeys((names.DRAIN_ANNOTATION, names.DRAIN_BEGAN_ANNOTATION))
+        self._patch(node, gone, if_unchanged=if_unchanged)
         self._tell(why, actor)
 
-    def _annotate(
-        self, node: NodeView, value: str | None, began: str | None, *, if_unchanged: bool
-    ) -> None:
-        annotations = {names.DRAIN_ANNOTATION: value, names.DRAIN_BEGAN_ANNOTATION: began}
+    def _patch(self, node: NodeView, annotations: Json, *, if_unchanged: bool = False) -> None:
         version = {"resourceVersion": node.version} if if_unchanged else {}
         patch = {"metadata": {"annotations": annotations, **version}}
         self._api.request("PATCH", node.path, patch, content_type=MERGE_PATCH)
+
+    def _request_on(self, node: NodeView | None) -> DrainRequest | None:
+        with suppress(ValueError):  # `trouble` tells of it
+            return drain_request(node, self.boot_id, time.time()) if node else None
+        return None
 
     def _tell(self, why: Reason, actor: str) -> None:
         self._record([Event(time.time(), Verb.DRAIN, why.value, why.meaning, actor=actor)])

@@ -113,7 +113,10 @@ class Service:
         )
         if not dry_run:
             self._control.add_act("drain", lambda _, actor: backend.draining.begin(actor))
-            self._control.add_act("cancel-drain", lambda _, actor: backend.draining.cancel(actor))
+            self._control.add_act("cancel-drain", lambda _, actor: backend.rebooter.cancel(actor))
+            self._control.add_act("reboot", backend.rebooter.ask)
+            self._control.add_look("drain-has-ended", lambda _: backend.draining.has_ended())
+        engine.add_section("reboot", backend.rebooter.section)
         precedence.listeners.append(OwnWeight(root / "system.slice" / names.UNIT).set_raised)
 
     def run(self) -> None:
@@ -143,9 +146,12 @@ class Service:
             self._reloader.stop()
             self._control.close()
             self._health.stop()
-            if not (self._dry_run or self._crashed):
-                self._backend.states.withdraw(_WITHDRAW_S)
-            self._events.flush(_LAST_EVENTS_S)
+            if systemd.is_shutting_down():  # k3s has stopped, and every pod waits for its signal
+                self._backend.shutdowns.leave_hooks()
+            else:
+                if not (self._dry_run or self._crashed):
+                    self._backend.states.withdraw(_WITHDRAW_S)
+                self._events.flush(_LAST_EVENTS_S)
             if self._history:
                 self._history.close()
         if self._crashed:
@@ -181,6 +187,7 @@ class Service:
             if was_reread:
                 self._web.serve(config.metrics)
                 self._health.reload(config)
+                self._backend.rebooter.wake()
                 if self._history:
                     self._history.reload(config.history)
             self._engine.nudge()

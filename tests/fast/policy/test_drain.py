@@ -11,7 +11,16 @@ from k3sprio.model.snapshots import DrainRequest
 from k3sprio.model.workloads import Owner
 from k3sprio.render.status import status_lines
 from k3sprio.service.draining import drain_request
-from tests.fast.builders import FINISHED, QUEUED, WAITING, batch, node, priority, using
+from tests.fast.builders import (
+    FINISHED,
+    QUEUED,
+    UNSCHEDULABLE,
+    WAITING,
+    batch,
+    node,
+    priority,
+    using,
+)
 from tests.fast.policy.rig import Rig
 
 DRAINED = node(drain=DrainRequest(0, math.inf))
@@ -77,3 +86,15 @@ def test_the_annotation_holds_until_its_time_or_the_next_boot(value, boot_id, is
         {"metadata": {"name": "box", "annotations": {"k3sprio.io/drain": value, **began}}}
     )
     assert bool(drain_request(read, "this", 1.8e9)) == is_in_force
+
+
+def test_a_pod_that_would_retry_for_ever_is_not_waited_for_between_its_tries():
+    rig = Rig(batch("retrying", restarts=7), on=DRAINED)
+    assert rig.plan.drain.awaited == ("retrying",)
+    rig.add(batch("retrying", restarts=7, **WAITING))
+    assert rig.plan.drain.ignored == {"retrying": "it keeps failing"}
+
+
+def test_a_job_whose_next_pod_cannot_be_scheduled_is_not_waited_for():
+    pods = of("a", "a-1", **FINISHED), of("a", "a-2", **UNSCHEDULABLE)
+    assert Rig(*pods, on=DRAINED).plan.drain.awaited == ()
