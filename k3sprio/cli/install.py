@@ -69,6 +69,10 @@ def install(
     swap_behavior: Annotated[
         str | None, typer.Option(metavar="NAME", help="For the kubelet: NoSwap or LimitedSwap.")
     ] = None,
+    take_over_reboot: Annotated[
+        bool | None,
+        typer.Option(help="Make unattended-upgrades' reboot wait for batch work (the default)."),
+    ] = None,
     unit: UnitOption = "",
     kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For the service, if not k3s's own.")
@@ -82,6 +86,7 @@ def install(
 
     Choices that you leave out stay as the last install had them.
     """
+    from k3sprio.host.apt import TAKEOVER_FILE
     from k3sprio.setup.install import apply as installing
     from k3sprio.setup.install.payload import PROGRAM
     from k3sprio.setup.install.plan import Request, plan_install
@@ -95,6 +100,7 @@ def install(
         encrypt=encrypt_swap,
         swap_dir=swap_dir and Path("/" if root else Path.cwd(), swap_dir),
         swap_behavior="" if swap_behavior is None else _swap_behavior(swap_behavior),
+        take_over_reboot=take_over_reboot,
         unit=unit,
         k3s_version=k3s_version,
         kubeconfig=kubeconfig and Path("/" if root else Path.cwd(), kubeconfig),
@@ -107,6 +113,11 @@ def install(
         chosen = plan.installation
         swap = describe(chosen.swap) or "k3sprio adds none"
         dialog.heading = f"For {chosen.unit}, version {chosen.k3s_version}. Swap: {swap}."
+        if takes_over := TAKEOVER_FILE in chosen.files:
+            dialog.heading += (
+                "\nk3sprio takes over the automatic reboot of unattended-upgrades, and makes it "
+                "wait for batch work. To decline that, add --no-take-over-reboot."
+            )
         dialog.show(plan.steps.changes, plan.steps.described, plan.warnings)
         if plan.changes_anything and dialog.agrees():
             dialog.warn(installing.install(machine, plan, say))
@@ -119,6 +130,7 @@ def install(
         restart_needed=plan.restart_owed,
         unit=chosen.unit,
         k3s_version=chosen.k3s_version,
+        takes_over_reboot=takes_over,
         swap=chosen.swap.model_dump(mode="json"),
     )
 

@@ -1,5 +1,6 @@
 """`suggest` and `plan`: what to label, and what the service would do. Neither needs it."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -88,6 +89,11 @@ def plan(
         namespace=namespace,
         config_map=None if config else load_kept_config_map(),
     )
+    if status["node"]["name"] == os.uname().nodename.lower():  # the files are of this machine
+        from k3sprio.setup.doctor.reboot_checks import check_updaters
+        from k3sprio.setup.machine import Machine
+
+        status["notices"] += map(str, check_updaters(Machine.at(None)))
     if as_json:
         print_json({key: value for key, value in status.items() if key not in ("at", "sections")})
     else:

@@ -92,7 +92,7 @@ class Machine:
     def read_if_possible(self, path: Path) -> str:
         """Another program's regular file. Only root reads some, and no check should end on that."""
         with suppress(InputError):
-            return (self.head(path, 1) and self.read(path)) or ""
+            return ((path in self.imagined or self.head(path, 1)) and self.read(path)) or ""
         return ""
 
     def peek(self, path: Path | str) -> str | None:

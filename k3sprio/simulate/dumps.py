@@ -14,12 +14,14 @@ from k3sprio.kube import context, kinds, templates
 from k3sprio.kube.context import Related, Resolver
 from k3sprio.kube.nodes import NodeView, parse_node
 from k3sprio.kube.pods import parse_pod
+from k3sprio.kube.upgraders import PLAN_KIND
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, did_you_mean, quoted
 from k3sprio.model.ledger import resources_of
 from k3sprio.model.workloads import Json, Owner, Phase, Workload
 from k3sprio.simulate import creation, omissions
 from k3sprio.simulate.objects import Found, find_objects
+from k3sprio.simulate.reboots import reboot_notices
 
 MOST_PODS = 5000
 # In the order of the fields of NamespaceConstraints.
@@ -27,7 +29,7 @@ _AROUND = ("ResourceQuota", "LimitRange", creation.HPA, "VerticalPodAutoscaler.a
 _MAKE_PODS = ("Pod", *templates.CONTROLLERS)
 _DRA = tuple(f"{kind}.{group}" for group, kind in (*kinds.RESOURCE_CLAIMS, kinds.DEVICE_CLASS))
 _CLUSTER_WIDE = ("Node", "Namespace", "PriorityClass", creation.RUNTIME_CLASS, _DRA[-1])
-_KINDS = (*_CLUSTER_WIDE, *_MAKE_PODS, *_AROUND, *_DRA, "Service", creation.KEDA)
+_KINDS = (*_CLUSTER_WIDE, *_MAKE_PODS, *_AROUND, *_DRA, "Service", creation.KEDA, PLAN_KIND)
 _CANNOT_START = ("ErrImage", "ImagePull", "InvalidImageName", "CrashLoop", "CreateContainer")
 
 
@@ -120,7 +122,7 @@ def read_dump(
     for found in [*made, *(_idle_pods(objects, made, around) if idle_too else ())]:
         filled = replace(found, item=defaults.filled_in(found, surroundings[found.namespace]))
         pods.append(_dumped(filled, around))
-    notices += defaults.notices()
+    notices += [*defaults.notices(), *reboot_notices(objects)]
     notices += _unread(f for f in objects if f.kind not in _KINDS and id(f) not in index.used)
     if pods and not by_kind["Namespace"]:
         notices.append("The files have no Namespace, so roles set by namespace labels are missed.")

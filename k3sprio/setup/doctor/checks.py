@@ -13,6 +13,7 @@ from k3sprio.setup import cluster
 from k3sprio.setup.doctor import cluster_checks, host_checks, kubelet_checks, swap_checks
 from k3sprio.setup.doctor.findings import Finding, Level, failure, of_fault, passed, warning
 from k3sprio.setup.doctor.platform_checks import check_cgroups, check_platform
+from k3sprio.setup.doctor.reboot_checks import check_reboots
 from k3sprio.setup.install.plan import locate_kubelet
 from k3sprio.setup.install.record import load_record
 from k3sprio.setup.k3s.mistakes import KNOWN_MINOR
@@ -83,6 +84,8 @@ def examine(
             found += cluster_checks.check_webhook(api, kubelet.node_name if kubelet else "")
         with checking("classes"):
             found += cluster_checks.check_classes(api, status)
+    with checking("reboots"):
+        found += check_reboots(machine, api)
     return list(dict.fromkeys(found))
 
 

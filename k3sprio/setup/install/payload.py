@@ -5,11 +5,18 @@ import sysconfig
 from pathlib import Path
 
 import k3sprio
+from k3sprio.host.apt import TAKEOVER_FILE
 from k3sprio.host.memory.swap import ALLOW_PLAIN_SWAP
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
 from k3sprio.model.quantities import MIB
 from k3sprio.setup.install.record import NO_LAYOUT, Entries, Entry, Installation, SwapLayout
+from k3sprio.setup.install.shutdown import (
+    SHUTDOWN_FILES,
+    SHUTDOWN_UNIT,
+    TAKEOVER_LINES,
+    automatic_reboot,
+)
 from k3sprio.setup.k3s.service import KubeletService, k3s_drop_in
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import storage
@@ -78,7 +85,12 @@ def build_payload(
     if units != OUR_UNITS:  # a mount with `nofail` is not waited for otherwise
         wait = f"RequiresMountsFor={PROGRAM.parent}"
         files[units / f"{names.UNIT}.d/10-mounts.conf"] = _text("[Unit]", wait)
-    return files | _enabled_unit(names.UNIT, units)
+    files[units / SHUTDOWN_UNIT] = _copy(SHUTDOWN_UNIT)
+    files |= {path: _text(*lines) for path, lines in SHUTDOWN_FILES.items()}
+    files |= _enabled_unit(names.UNIT, units)
+    if installation.may_take_over_reboot and automatic_reboot(machine).asked_in:
+        files[TAKEOVER_FILE] = _text(*TAKEOVER_LINES)
+    return files
 
 
 def _text(*lines: str) -> Entry:

@@ -18,6 +18,7 @@ from k3sprio.setup.doctor import host_checks, kubelet_checks, swap_checks
 from k3sprio.setup.doctor.cluster_checks import check_nodes
 from k3sprio.setup.doctor.findings import Finding, Level
 from k3sprio.setup.doctor.platform_checks import check_cgroups, check_platform, check_writable
+from k3sprio.setup.doctor.reboot_checks import check_updaters
 from k3sprio.setup.install.entries import Change, find_changes, missing_folders
 from k3sprio.setup.install.payload import PROGRAM, build_payload, kubelet_dir, own_program
 from k3sprio.setup.install.record import (
@@ -33,6 +34,7 @@ from k3sprio.setup.install.record import (
 from k3sprio.setup.install.steps import (
     Steps,
     affects_systemd,
+    imagined_after,
     needs_restart,
     reload_warnings,
     settings_after,
@@ -54,6 +56,7 @@ class Request:
     encrypt: bool | None = None
     swap_dir: Path | None = None
     swap_behavior: str = ""
+    take_over_reboot: bool | None = None
     unit: str = ""
     k3s_version: str = ""
     kubeconfig: Path | None = None
@@ -109,6 +112,8 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
 
     # A node that already lets its pods swap keeps doing so, unless told otherwise.
     behavior = request.swap_behavior or (last.swap_behavior if last else settings.swap.behavior)
+    was_allowed = last.may_take_over_reboot if last else True
+    take_over = was_allowed if request.take_over_reboot is None else request.take_over_reboot
     installation = Installation(
         k3sprio_version=__version__,
         unit=kubelet.unit,
@@ -118,6 +123,7 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
         swap_behavior=behavior,
         swap_choice=choice,
         swap=layout,
+        may_take_over_reboot=take_over,
     )
     program, notes = _program(machine)
     payload = build_payload(machine, kubelet, installation, program, thresholds)
@@ -128,6 +134,7 @@ def plan_install(machine: Machine, request: Request) -> InstallPlan:
         check_writable(machine, [*(change.path for change in changes), RECORD_FILE]),
         kubelet_checks.check_ours_wins(after, settings, kubelet_dir(kubelet) / DROP_IN, behavior),
         kubelet_checks.check_eviction(settings),
+        check_updaters(imagined_after(machine, changes)),
     )
     plan = InstallPlan(record, installation, Steps(changes=changes), False, warnings)
     if not machine.live:

@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from k3sprio import __version__
+from k3sprio.host.apt import TAKEOVER_FILE
 from k3sprio.host.memory.swap import ALLOW_PLAIN_SWAP
+from k3sprio.host.systemd import LOGIND_DROP_IN
 from k3sprio.model import names
 from k3sprio.model.errors import InputError, K3sprioError
 from k3sprio.setup.install.entries import read_entry
@@ -90,7 +92,10 @@ def _named_for_us(machine: Machine) -> list[Path]:
     """In the folders where an install writes, and in the order that it does."""
     kubelet_dirs, k3s_dirs = [OWN_KUBELET_DIR, _STOCK_KUBELET_DIR], [Path(f"{DEFAULT_FILE}.d")]
     drop_in_dirs = [d for d in machine.children(ADMIN_UNITS) if d.suffix in (".d", ".wants")]
-    for unit in [d.stem for d in drop_in_dirs if machine.exists(d / DROP_IN)] or [""]:
+    services = [
+        d.stem for d in drop_in_dirs if d.match("*.service.d") and machine.exists(d / DROP_IN)
+    ]
+    for unit in services or [""]:
         with suppress(K3sprioError):  # k3s may be gone, or its config broken
             kubelet = find_kubelet(machine, unit, _WITH_MANAGED_DIR)
             kubelet_dirs += filter(None, (kubelet.managed_dir, kubelet.path_flag("config-dir")))
@@ -99,6 +104,7 @@ def _named_for_us(machine: Machine) -> list[Path]:
         *(each for folder in kubelet_dirs for each in (folder, folder / COPIED_DIR)),
         *(*k3s_dirs, SWAP_SCRIPT.parent, Path("/etc/sysusers.d")),
         *(*_OWN_DROP_IN_DIRS, *_UNIT_DIRS, ADMIN_UNITS, *drop_in_dirs),
+        *(LOGIND_DROP_IN.parent, TAKEOVER_FILE.parent),
     )
     paths = [path for path in (PROGRAM, ALLOW_PLAIN_SWAP) if _read(machine, path)]
     paths += [path for folder in folders for path in machine.children(folder)]
@@ -124,7 +130,7 @@ def _is_ours(machine: Machine, path: Path, entry: Entry | None) -> bool:
 
 def _is_made_for_us(folder: Path) -> bool:
     """Not a kubelet's folder, without which it would not start."""
-    is_for_drop_ins = folder.parent == ADMIN_UNITS and folder.suffix == ".d"
+    is_for_drop_ins = folder.parent in (ADMIN_UNITS, ADMIN_UNITS.parent) and folder.suffix == ".d"
     return is_for_drop_ins or folder == ATTACHED_UNITS or "k3sprio" in str(folder)
 
 

@@ -65,6 +65,7 @@ class Installation(_Stored):
     swap_choice: SwapChoice
     swap: SwapLayout
     files: tuple[Path, ...] = ()
+    may_take_over_reboot: bool = True
 
 
 class Fallback(_Stored):

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from k3sprio.host.lock import take_lock
+from k3sprio.host.systemd import LOGIND_DROP_IN
 from k3sprio.kube.client import Api, ApiError
 from k3sprio.model import names
 from k3sprio.model.errors import K3sprioError
@@ -97,10 +98,11 @@ def _reload_systemd(machine: Machine) -> None:
     machine.systemctl.daemon_reload()
     # systemd 257 writes a running unit's new memory settings only when another in its slice starts.
     machine.succeeds("systemd-run", "--quiet", "--wait", "--collect", "true")
+    machine.succeeds("systemctl", "kill", "--signal=HUP", "systemd-logind.service")  # if it runs
 
 
 def affects_systemd(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in SEARCH_PATH)
+    return path == LOGIND_DROP_IN or any(path.is_relative_to(folder) for folder in SEARCH_PATH)
 
 
 def needs_restart(
@@ -122,12 +124,16 @@ def needs_restart(
     return SwapSettings.of(running) != settings_after(machine, kubelet, changes)[1].swap
 
 
+def imagined_after(machine: Machine, changes: Sequence[Change]) -> Machine:
+    texts = {c.path: c.after.content.decode(errors="replace") if c.after else None for c in changes}
+    return replace(machine, imagined=texts)
+
+
 def settings_after(
     machine: Machine, kubelet: KubeletService, changes: Sequence[Change]
 ) -> tuple[KubeletService, KubeletSettings]:
     """The service and its settings, as they would be read after the changes."""
-    texts = {c.path: c.after.content.decode(errors="replace") if c.after else None for c in changes}
-    after = replace(machine, imagined=texts)
+    after = imagined_after(machine, changes)
     kubelet = find_kubelet(after, kubelet.unit, kubelet.version)
     return kubelet, read_kubelet_settings(after, kubelet)
 

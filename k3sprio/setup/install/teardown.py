@@ -22,6 +22,7 @@ from k3sprio.policy.oom import score_for_request
 from k3sprio.setup import cluster
 from k3sprio.setup.install.entries import remove_empty_folders, save_record
 from k3sprio.setup.install.record import Installation, Record
+from k3sprio.setup.install.shutdown import SHUTDOWN_UNIT
 from k3sprio.setup.install.steps import Say
 from k3sprio.setup.machine import Machine
 from k3sprio.setup.swap import emptying, storage
@@ -34,6 +35,7 @@ def withdraw(machine: Machine, installation: Installation, say: Say) -> bool:
         raise K3sprioError(f"{names.UNIT} does not stop. See: systemctl status {names.UNIT}")
     # Stopping the service has just armed this timer.
     machine.systemctl.try_stop(f"{names.LIFT_GATES_UNIT}.*")
+    machine.systemctl.try_stop(SHUTDOWN_UNIT)
     machine.systemctl.try_reset_failed(names.UNIT)
     machine.release_restraints()
     return leave_cluster(machine, installation, say)

@@ -85,6 +85,7 @@ def test_units_that_a_boot_would_miss_are_reported_and_moved(node, k3sprio):
     assert world.log == [
         "systemctl daemon-reload",
         "systemd-run --quiet --wait --collect true",
+        "systemctl kill --signal=HUP systemd-logind.service",
         "systemctl restart k3sprio.service",
     ]
     assert "is mounted after" not in k3sprio("doctor").out
