@@ -12,6 +12,13 @@ from tests.lab.scenarios import (
     sweeping_batch,
     wait_wide_job_queued,
 )
+from tests.lab.shutdowns import (
+    boot_id,
+    drain_of,
+    hurry_sandboxes,
+    wait_held_by_drain,
+    wait_rebooted,
+)
 
 STATE = "/var/lib/k3sprio"
 # Longer than a watch may be silent, and than a node may be before it counts as unreachable.
@@ -262,6 +269,33 @@ def burst_of_pods(stage):
     wait_wide_job_queued(ns)
     yield
     ns.delete()
+
+
+@fault(4)
+def service_killed_during_a_drain(stage):
+    service = stage.lab.service
+    assert service.cli("drain --timeout 0").returncode == 1
+    held = stage.ns.submit(pods.batch(stage.new_name("held")))
+    wait_held_by_drain(stage.lab, held)
+    _end_service(stage, "KILL")
+    wait_held_by_drain(stage.lab, held)
+    awaited = {each["name"] for each in drain_of(stage.lab)["waits_for"]}
+    assert awaited == {pod.name for pod in stage.identities}
+    held.delete()
+    service.report("drain --cancel")
+    wait_for(lambda: not drain_of(stage.lab), REACTION_S, "the drain to end")
+    yield  # only now, since a drain lets paused pods run
+
+
+@fault(1)
+def reboot(stage):
+    hurry_sandboxes(stage.lab)
+    before = boot_id(stage.lab)
+    stage.lab.service.cli("reboot --now")
+    wait_rebooted(stage.lab, before)
+    stage.lab.set_zswap(True)
+    stage.after_boot()
+    yield
 
 
 @fault(1)

@@ -19,7 +19,7 @@ OUTCOMES = {
 
 @pytest.fixture(scope="module", autouse=True)
 def service(lab):
-    assert {path.stem for path in EXAMPLES.iterdir()} == {"config", *OUTCOMES}
+    assert {path.stem for path in EXAMPLES.iterdir()} == {"config", "reboots", *OUTCOMES}
     lab.swap_on()
     lab.service.start((EXAMPLES / "config.yaml").read_text())
 

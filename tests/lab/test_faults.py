@@ -18,6 +18,7 @@ from tests.lab.harness.lab import SWAP_FILE
 from tests.lab.harness.live import START_S, ProgramJob
 from tests.lab.harness.pods import resources, worker
 from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, capped_batch
+from tests.lab.shutdowns import prepare_for_shutdowns
 
 SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
 KINDS = list(dict.fromkeys(DECK))
@@ -66,7 +67,7 @@ class Stage:
         return set(self.lab.run(f"echo {' '.join(globs)}").split())
 
     def after_boot(self):
-        """A power cut ends every container. They come back, and must be looked after again."""
+        """A boot ends every container. They come back, and must be looked after again."""
         for pod, identity in self.identities.items():
             wait_for(lambda pod=pod, old=identity: pod.identity() != old, 180, f"{pod} to return")
         self.lab.service.wait_for_webhook()
@@ -135,12 +136,12 @@ class Stage:
 @pytest.fixture(scope="module")
 def stage(lab):
     """Swap and the service return after a power cut, and the history has a small disk."""
-    lab.spoil()
+    prepare_for_shutdowns(lab)
     lab.swap_on(file_mib=2048)
     lab.run(
         f"truncate -s 16M /state.img && mkfs.ext4 -qm0 /state.img && mkdir -p {STATE} &&"
         f"echo /state.img {STATE} ext4 loop >>/etc/fstab &&"
-        f"echo {SWAP_FILE} none swap >>/etc/fstab && mount {STATE} && systemctl enable k3sprio"
+        f"echo {SWAP_FILE} none swap >>/etc/fstab && mount {STATE}"
     )
     lab.service.start()
     lab.say(f"\nsource {lab.service.digest()}, seed {SEED}, {COUNT} faults")
