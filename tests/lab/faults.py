@@ -302,7 +302,5 @@ def reboot(stage):
 def power_cut(stage):
     stage.lab.power_cut()
     stage.lab.set_zswap(True)
-    # CNI does not sync its cache, and containerd cannot end a pod whose file there is empty.
-    stage.lab.run("find /var/lib/cni/results -type f -empty -delete")
     stage.after_boot()
     yield

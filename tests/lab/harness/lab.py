@@ -237,6 +237,8 @@ class Lab:
         machine.power_off()
         machine.power_on(self.variant)
         self._wait_for_shell()
+        # CNI does not sync its cache, and containerd cannot end a pod whose file there is empty.
+        guest.attempt("find /var/lib/cni/results -type f -empty -delete")
         if wait_for_node:
             self.wait_ready()
 
