@@ -67,7 +67,7 @@ def held_back(
     )
     rows = db.query(
         f"SELECT uid, namespace, name, {totals} FROM spans CROSS JOIN workloads USING (uid) "
-        f"WHERE {spans} GROUP BY +uid HAVING paused_s + throttled_s + queued_s > 0 "
+        f"WHERE {spans} GROUP BY +uid HAVING max(paused_s, throttled_s, queued_s) >= 0.05 "
         "ORDER BY paused_s + throttled_s + queued_s DESC, name",
         values | {"a": since_at, "b": until_at},
     )

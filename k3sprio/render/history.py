@@ -15,6 +15,7 @@ from k3sprio.render.tables import section, table
 
 RECENT_EVENTS = 15  # in the explanation of one workload
 EPISODE_HEADINGS = ("BEGAN", "PRIORITY", "STARTUP", "LASTED", "HELD BACK")
+_LEAST_SHOWN_S = 0.05
 _seconds = partial(duration, tenths=True)
 
 
@@ -66,4 +67,4 @@ def _story(row: Row) -> str:
 def lost_time_text(held: HeldBack | GivenFigures) -> str:
     waits_s = held["paused_s"], held["throttled_s"], held["queued_s"]
     states = zip(("paused", "throttled", "queued"), waits_s, strict=True)
-    return ", ".join(f"{state} {_seconds(seconds)}" for state, seconds in states if seconds)
+    return ", ".join(f"{state} {_seconds(s)}" for state, s in states if s >= _LEAST_SHOWN_S)
