@@ -258,6 +258,7 @@ class Accounts:
     worst_waits_s: Waits = field(default_factory=dict)  # of the worst-off priority work each time
     steady_millis: float = 0.0  # the mean CPU use of all but batch work and priority work that ends
     span_s: float = 0.0  # of that mean
+    recurring: frozenset[str] = frozenset()  # the priority CronJobs that have runs, and will run
 
 
 @dataclass(frozen=True, slots=True)

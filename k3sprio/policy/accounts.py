@@ -9,6 +9,7 @@ from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Ending, Kind, Phase, Role, Workload
 from k3sprio.policy.context import Context, Pod
 from k3sprio.policy.need import MOST_OWNERS
+from k3sprio.policy.reservations import is_priority
 
 _MOST_RUNS = 5
 _LOAD_SPAN_S = 300
@@ -51,7 +52,9 @@ def keep_accounts(context: Context, withheld: Mapping[Pod, float]) -> Accounts:
         if measured := [each[wait] for each in new_waits_s.values() if wait in each]:
             worst_s[wait] = worst_s.get(wait, 0) + max(measured)
     steady = last.steady_millis + weight * (max(0, steady_millis) - last.steady_millis)
-    return Accounts(by_uid, runs, new_waits_s, worst_s, steady, span_s)
+    known = (each for each in context.snapshot.observed.cronjobs if each.pod.title in runs)
+    recurring = frozenset(each.pod.title for each in known if is_priority(each, context.config))
+    return Accounts(by_uid, runs, new_waits_s, worst_s, steady, span_s, recurring)
 
 
 def may_end(workload: Workload) -> bool:

@@ -1,23 +1,27 @@
 """When pods will start and end, if each takes what its earlier runs took.
 
-The node is played forward from one end to the next. Priority work gets the CPU that it wants, batch
-pods share the rest equally, and each end admits the queued pods that then fit.
+The node is played forward from one end to the next. Priority work gets the CPU that it wants, and
+so do the coming runs of its CronJobs. Batch pods share the rest equally, and each end admits the
+queued pods that then fit.
 """
 
+import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from k3sprio.model.cron import next_run_at
 from k3sprio.model.plans import Account, Action, Decision, Plan, Run
 from k3sprio.model.quantities import human_duration
 from k3sprio.model.reasons import Reason
-from k3sprio.model.snapshots import Snapshot
+from k3sprio.model.snapshots import CronJob, Snapshot
 from k3sprio.model.workloads import NOTHING, Phase, Resources, Role
 from k3sprio.policy.accounts import may_end, runs_key
 from k3sprio.policy.causes import Cause
 
 _MOST_QUEUED = 50
+_FORESEEN_RUNS = 20  # of each CronJob; those after them count as a steady load
 _COMPUTING_CPUS = 0.25  # for a run that used less, time says more of its progress than CPU does
 _OVERRUN = 1.2  # of the longest earlier run, up to which a pod is taken to be nearly done
 _LEAST_CPUS = 0.02  # about what the lowest weight gets beside busy work
@@ -27,6 +31,16 @@ class Estimate(NamedTuple):
     starts_in_s: float | None = None  # or resumes
     ends_in_s: float | None = None
     basis: str = ""  # what the end goes by, or why it is not known
+
+
+class _Change(NamedTuple):
+    """In the CPU that priority work takes."""
+
+    in_s: float
+    cpus: float
+
+
+_NO_CHANGE = _Change(math.inf, 0)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,8 +72,14 @@ def estimate(
     ]
     near = [each for each in works if (each.decision.queue_position or 0) <= _MOST_QUEUED]
     near.sort(key=lambda each: each.decision.queue_position or 0)
-    capacity_millis = snapshot.observed.node.capacity.cpu_millis
-    _play(near, (capacity_millis - plan.state.accounts.steady_millis) / 1000)
+    observed, accounts = snapshot.observed, plan.state.accounts
+    loads = [
+        _coming_load(each, accounts.runs[each.pod.title], snapshot.now_at)
+        for each in observed.cronjobs
+        if each.pod.title in accounts.recurring
+    ]
+    spare_cpus = (observed.node.capacity.cpu_millis - accounts.steady_millis) / 1000
+    _play(near, spare_cpus, heapq.merge(*loads))
     return {each.decision.workload.uid: _result(each) for each in works}
 
 
@@ -115,13 +135,28 @@ def _median(values: Sequence[float]) -> float:
     return (ordered[middle] + ordered[~middle]) / 2
 
 
-def _play(works: Sequence[_Work], spare_cpus: float) -> None:
+def _coming_load(cronjob: CronJob, runs: Sequence[Run], now_at: float) -> Iterator[_Change]:
+    ran_s = _median([run.ran_s for run in runs])
+    cpus = _median([run.cpu_s / run.ran_s for run in runs])
+    first_at = at = next_run_at(cronjob.schedule, cronjob.time_zone, now_at)
+    for _ in range(_FORESEEN_RUNS):
+        if at is None:
+            return
+        next_at = next_run_at(cronjob.schedule, cronjob.time_zone, at)
+        yield _Change(at - now_at, cpus)
+        yield _Change(min(at + ran_s, next_at or math.inf) - now_at, -cpus)
+        at = next_at
+    if at and first_at:
+        yield _Change(at - now_at, cpus * min(1, ran_s * _FORESEEN_RUNS / (at - first_at)))
+
+
+def _play(works: Sequence[_Work], spare_cpus: float, changes: Iterator[_Change]) -> None:
     queue = [each for each in works if each.decision.queue_position]
     room = queue[-1].decision.room if queue else NOTHING
     # These wait for swap or for a pod slot, so each end lets only one in.
     fitting = {each for each in queue if each.decision.workload.ledger.fits_in(room)}
     waiting, running, ended = list(works), list[_Work](), set[str]()
-    now_s, vacancies = 0.0, 0
+    now_s, vacancies, change = 0.0, 0, next(changes, _NO_CHANGE)
     while True:
         for each in list(waiting):
             asked, in_line = each.decision.workload.ledger, each.decision.queue_position
@@ -138,6 +173,9 @@ def _play(works: Sequence[_Work], spare_cpus: float) -> None:
         step_s = min([*steps_s, *(each.due_s - now_s for each in waiting)], default=math.inf)
         if math.isinf(step_s):
             return
+        if change.in_s - now_s <= step_s:
+            step_s, spare_cpus = max(0, change.in_s - now_s), spare_cpus - change.cpus
+            change = next(changes, _NO_CHANGE)
         now_s += step_s
         for (each, speed), own_s in zip(speeds.items(), steps_s, strict=True):
             each.left_s = max(0, each.left_s - step_s * speed)

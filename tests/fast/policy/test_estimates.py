@@ -7,7 +7,7 @@ import pytest
 from k3sprio.engine.describe import describe
 from k3sprio.engine.transitions import Transitions
 from k3sprio.model.plans import Accounts, Run
-from k3sprio.model.snapshots import DrainRequest, Override
+from k3sprio.model.snapshots import CronJob, DrainRequest, Override
 from k3sprio.model.workloads import Ending, Owner, Phase
 from k3sprio.policy.accounts import runs_key
 from k3sprio.render.drain import drain_lines
@@ -82,6 +82,26 @@ def test_batch_pods_share_what_a_service_leaves_and_each_end_admits_the_next():
         "1 pod is ahead of it in the queue.",
         "It should start in about 3m and end in about 7m, going by 1 earlier run of default/job-*.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "role", "work_s", "ends_in_s"),
+    [
+        ("0 13 * * *", "priority", 3000, 3000),
+        ("0 13 * * *", "priority", 4000, 4150),
+        ("0 13 * * *", "batch", 4000, 4000),
+        ("*/10 * * * *", "priority", 1500, 1800),
+        ("*/10 * * * *", "priority", 45_150, 60_000),
+    ],
+)
+def test_the_coming_runs_of_a_priority_cronjob_are_foreseen(schedule, role, work_s, ends_in_s):
+    """It is noon. For 300 s, each run leaves the Job one of the two CPUs that it would use."""
+    rig = Rig(
+        batch("job-1"), on=node(2), cronjobs=(CronJob(pod("scan", role), 0, schedule, "UTC"),)
+    )
+    runs = {"default/job-*": (Run(2 * work_s, work_s),), "default/scan": (Run(300, 300),)}
+    rig._state = replace(rig._state, accounts=Accounts(runs=runs))
+    assert times(rig.wait(0), "job-1") == (None, pytest.approx(ends_in_s))
 
 
 def test_a_paused_pod_goes_on_when_the_priority_job_should_end():
