@@ -31,6 +31,7 @@ ROUNDS = max(1, round(DAY_MINUTES / (WINDOW_MINUTES * len(ARMS))))
 SWITCH_S, EARLY_S = 30, 2
 MEASURED_S = 60 * WINDOW_MINUTES - SWITCH_S - EARLY_S
 QUEUE_DEPTH, POLL_S = 6, 2
+ESTIMATED_S = 60 * int(os.environ.get("K3SPRIO_BENCH_ESTIMATE_MINUTES", "9"))
 SYSTEM_SLICE = "/sys/fs/cgroup/system.slice"
 
 
@@ -226,3 +227,44 @@ def test_long_jobs(lab, camera):
     day.work.compare(NEVER)
     day.work.compare(STOCK, at_least=2)
     day.conclude("long-day.svg")
+
+
+def test_estimates(lab, camera):
+    """The day of short Jobs, with k3sprio alone. An error is a share of the time that was left."""
+    ns, said, ended_at = lab.namespace(), [], {}
+    queue, address = Queue(ns, site.SHORT_TASKS), camera.get()["status"]["podIP"]
+    for _ in alternate(lab, [OURS], 1):
+        begin_s = math.ceil(time.time()) + EARLY_S
+        end_s, period_s = begin_s + ESTIMATED_S, 60 * WINDOW_MINUTES
+        ns.create(site.cronjob(range(begin_s + 90, end_s + period_s, period_s), pods.URGENT_CLASS))
+        with ThreadPoolExecutor() as pool:
+            pool.submit(
+                api.fetch, address, pods.PORT, f"/{begin_s}/{ESTIMATED_S}", ESTIMATED_S + 60
+            )
+            while time.time() < end_s:
+                queue.tend()
+                status = lab.service.status()
+                for pod in (each for each in status["pods"] if each["role"] == "batch"):
+                    if pod["state"] == "finished":
+                        ended_at.setdefault(pod["name"], status["at"])
+                    elif pod["ends_in_s"] is not None:
+                        said.append((pod["name"], pod["state"], status["at"], pod["ends_in_s"]))
+                time.sleep(POLL_S)
+        print(lab.service.cli("status").stdout, lab.service.cli("report").stdout)
+    ns.end_pods()
+
+    for name, at in ended_at.items():
+        its = [f"{s:.0f} of {at - then:.0f}" for who, _, then, s in said if who == name]
+        print(f"  {name}, seconds said to be left: {', '.join(its[::10]) or 'none'}")
+    errors = {"queued": {}, "admitted": {}}
+    for name, state, at, ends_in_s in said:
+        if left_s := ended_at.get(name, at) - at:
+            its = errors["queued" if state == "queued" else "admitted"].setdefault(name, [])
+            its.append(100 * abs(ends_in_s - left_s) / left_s)
+    for stage, by_pod in errors.items():
+        assert by_pod, f"No {stage} pod had an estimate, and ended."
+        first = [its[0] for its in by_pod.values()]
+        report(f"Error of a pod's first estimate while {stage}", first, "%", at_most=20)
+    every = [error for by_pod in errors.values() for its in by_pod.values() for error in its]
+    report("Error of every estimate", every, "%", at_most=20)
+    assert not queue.lost, "Batch work was lost."
