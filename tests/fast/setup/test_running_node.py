@@ -39,6 +39,11 @@ def installed(node, k3sprio):
     return world
 
 
+def test_the_last_words_point_to_suggest(node, k3sprio):
+    node()
+    assert k3sprio("install", "--yes").out.endswith("k3sprio suggest\n")
+
+
 def test_the_service_starts_only_once_the_node_is_back(node, k3sprio):
     world = node()
     assert k3sprio("install", "--yes", "--json", *LIMITED).json["warnings"] == []
