@@ -11,6 +11,7 @@ from k3sprio.model.workloads import (
     Container,
     Ending,
     Kind,
+    Phase,
     Workload,
 )
 
@@ -26,6 +27,7 @@ class Kills:
     def __init__(self) -> None:
         self.cronjob, self.job_deadline_s = "", 0  # its Job is often gone before it is
         self.deleted_at: float | None = None
+        self.was_cut_short = False  # by a deletion, after which it may well exit with 0
         self._causes: dict[str, str] = {}  # by container
         self._failing: dict[str, FailingProbe] = {}
         self._stopped_ids: set[str] = set()
@@ -38,6 +40,7 @@ class Kills:
         self.cronjob = workload.replaced_by_cronjob or self.cronjob
         self.job_deadline_s = workload.job_deadline_s or self.job_deadline_s
         self.deleted_at = self.deleted_at or (now_at if workload.deleting else None)
+        self.was_cut_short |= workload.deleting and workload.phase is not Phase.FINISHED
         self._oom_killed |= self._oom_kills is not None and usage.oom_kills > self._oom_kills
         self._oom_kills = max(usage.oom_kills, self._oom_kills or 0)
 
@@ -90,7 +93,7 @@ def ending_of(workload: Workload, kills: Kills, snapshot: Snapshot) -> Ending:
         return Ending("DeadlineExceeded", killed=True)
     if kills.cronjob and _was_replaced(workload, kills, snapshot):
         return Ending("ReplacedByCronJob", killed=True)
-    return Ending("Deleted") if ending.outcome == "Failed" else ending  # by the signal
+    return Ending("Deleted") if kills.was_cut_short or ending.outcome == "Failed" else ending
 
 
 def _was_replaced(pod: Workload, kills: Kills, snapshot: Snapshot) -> bool:

@@ -120,6 +120,8 @@ def test_a_deletion_as_the_next_run_is_due_is_a_kill_before_that_run_has_a_pod(
     life.rig.seen["cronjobs"] = (CronJob(batch("minutely"), 0, "* * * * *", "UTC"),)
     life.rig.wait(age_s - life.rig.now_s).add(replace(life.rig.workloads["job"], deleting=True))
     life.look().rig.wait(30)
-    assert life.delete(outcome).told == [
-        told.replace("Deleted", outcome.replace("Failed", "Deleted"))
-    ]
+    assert life.delete(outcome).told == [told]
+
+
+def test_a_pod_that_is_deleted_as_soon_as_it_has_succeeded_did_succeed():
+    assert Life().delete("Succeeded").told == ["finish Succeeded"]
