@@ -13,6 +13,7 @@ from k3sprio.kube.eviction import evict
 from k3sprio.kube.workqueue import WorkQueue
 from k3sprio.model.events import Event
 from k3sprio.model.plans import Action, Decision, Plan
+from k3sprio.model.workloads import Role
 
 _RESIZE_AGAIN_S = 60  # a quota may have room by then
 
@@ -22,6 +23,7 @@ class ClusterWriter:
         self._api, self._record = api, record
         self._queue = WorkQueue("writer")
         self._tried: dict[str, tuple[Due, float]] = {}  # by UID
+        self._seen_as_batch: set[str] = set()  # any other pod's ledger may be forged
 
     def write(self, plan: Plan, *, single_node: bool) -> None:
         for deadline, extension in plan.extensions.items():
@@ -29,6 +31,11 @@ class ClusterWriter:
             self._queue.add(("extend", deadline.uid), extend)
         now_s, before, self._tried = time.monotonic(), self._tried, {}
         swap_bytes = plan.pool.usable_swap_bytes
+        self._seen_as_batch = {
+            uid
+            for uid, decision in plan.decisions.items()
+            if decision.settings.role is Role.BATCH or uid in self._seen_as_batch
+        }
         for uid, decision in plan.decisions.items():
             pod = decision.workload
             if pod.gated and decision.action is not Action.QUEUE:
@@ -37,7 +44,7 @@ class ClusterWriter:
                 eviction = partial(evict, self._api, pod.namespace, pod.name, uid)
                 self._queue.add(("evict", uid), eviction, retry=False)
             due = due_resizes(pod, decision.settings, swap_bytes, decision.lent_requests)
-            if single_node and any(due):
+            if single_node and any(due) and uid in self._seen_as_batch:
                 last, tried_s = before.get(uid, (None, now_s))
                 if due != last or (due.give_back and now_s - tried_s >= _RESIZE_AGAIN_S):
                     tried_s = now_s
