@@ -15,6 +15,7 @@ from k3sprio.kube.pods import parse_pod
 from k3sprio.kube.workqueue import WorkQueue
 from k3sprio.model import names
 from k3sprio.model.events import Event, Subject, Verb
+from k3sprio.model.ledger import Ledger
 from k3sprio.model.plans import State
 from k3sprio.model.quantities import GIB
 from k3sprio.model.workloads import Owner, Resources, Role
@@ -107,6 +108,18 @@ def test_the_writer_lifts_the_gates_that_the_plan_opens_through_an_outage(server
     wait_for(lambda: not stored(server, "a").gated)
     assert stored(server, "b").gated
     assert server.writes()[0].body["metadata"] == {"uid": "uid-a"}
+
+
+def test_only_a_pod_that_was_seen_as_batch_work_gets_the_requests_in_its_ledger(server, api):
+    def lowered(name, role):
+        ledger = {"ledger": Ledger(requests={"main": ASKED}).text()}
+        return server.put(PODS, running(pod(name, role, "0", "1Mi", annotations=ledger)))
+
+    writer = ClusterWriter(api, lambda entries: None)
+    writer.write(planned(lowered("forger", "normal"), lowered("work", "batch")), single_node=True)
+    writer.write(planned(lowered("forger", "normal"), lowered("work", "normal")), single_node=True)
+    wait_for(lambda: stored(server).requests == ASKED)
+    assert stored(server, "forger").requests != ASKED
 
 
 def test_without_the_service_only_what_fits_is_let_in(server, api):
