@@ -9,7 +9,7 @@ from tests.lab.harness import modem, pods
 from tests.lab.harness.modem import DEVICE, LAN, RATES, SERVER
 
 NO_SETTING, RATES_GIVEN, BESIDE_IDLE = "no setting", "rates given", "no setting, idle priority pod"
-VEGAS = "stock with vegas"  # the kernel's own congestion control that yields most
+VEGAS = "stock with vegas"  # of the kernel's congestion controls that were tried, it yields most
 FILL_S = 4
 WAYS = {"upload": "", "download": "-R"}
 # What lies beyond the modem, the far end, the direction, and for how many seconds.
