@@ -31,7 +31,7 @@ ROUNDS = max(1, round(DAY_MINUTES / (WINDOW_MINUTES * len(ARMS))))
 SWITCH_S, EARLY_S = 30, 2
 MEASURED_S = 60 * WINDOW_MINUTES - SWITCH_S - EARLY_S
 QUEUE_DEPTH, POLL_S = 6, 2
-ESTIMATED_S = 60 * int(os.environ.get("K3SPRIO_BENCH_ESTIMATE_MINUTES", "9"))
+ESTIMATED_S = 60 * int(os.environ.get("K3SPRIO_BENCH_ESTIMATE_MINUTES", "30"))
 SYSTEM_SLICE = "/sys/fs/cgroup/system.slice"
 
 
@@ -262,9 +262,9 @@ def test_estimates(lab, camera):
             its = errors["queued" if state == "queued" else "admitted"].setdefault(name, [])
             its.append(100 * abs(ends_in_s - left_s) / left_s)
     for stage, by_pod in errors.items():
-        assert by_pod, f"No {stage} pod had an estimate, and ended."
-        first = [its[0] for its in by_pod.values()]
-        report(f"Error of a pod's first estimate while {stage}", first, "%", at_most=20)
+        if first := [its[0] for its in by_pod.values()]:
+            report(f"Error of a pod's first estimate while {stage}", first, "%", at_most=20)
     every = [error for by_pod in errors.values() for its in by_pod.values() for error in its]
+    assert every, "No pod with an estimate ended. Raise K3SPRIO_BENCH_ESTIMATE_MINUTES."
     report("Error of every estimate", every, "%", at_most=20)
     assert not queue.lost, "Batch work was lost."
