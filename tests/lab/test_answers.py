@@ -67,7 +67,13 @@ def ours(lab, stock):
 
 
 @pytest.fixture(scope="module")
-def replaced(lab, ours):
+def emptied(ours):
+    """The service runs, and the site's pods are out of the way."""
+    ours.ns.delete()
+
+
+@pytest.fixture(scope="module")
+def replaced(lab, emptied):
     """Each run lasts until the next replaces it, and then exits with 0."""
     ns, template = lab.namespace(), job("hasty", None)["spec"]
     template["template"]["spec"]["containers"] = [worker()]
@@ -130,7 +136,6 @@ def test_the_report_claims_what_stock_kubernetes_really_lost(lab, stock, ours):
     show(lab, "report")
     show(lab, "history --episodes")
     after, rows = lab.service.report("report"), lab.service.history()
-    ours.ns.delete()
 
     spared = [row["name"] for row in rows if row["reason"] == "stock-preempts"]
     assert (stock.preempted, spared) == ([stock.young.name], [ours.young.name])
@@ -183,6 +188,7 @@ def test_a_queued_job_says_whom_it_waits_for_and_can_be_promoted(lab, ns, tmp_pa
         lab.attempt(f"{TMUX} kill-server")
 
 
+@pytest.mark.usefixtures("emptied")
 def test_the_report_has_what_the_kernel_wrote_to_swap(lab, ns, ours):
     batch = ns.start(large_batch()).wait_loaded()
     ns.start(large_priority()).wait_loaded()
@@ -211,7 +217,7 @@ def test_every_run_that_replace_deleted_is_a_kill(lab, replaced):
         replaced.delete()
 
 
-@pytest.mark.usefixtures("ours")
+@pytest.mark.usefixtures("emptied")
 @pytest.mark.parametrize(
     ("ending", "reason"), [("power_cut", "PowerCut"), ("reboot", "NodeShutdown")]
 )
