@@ -51,6 +51,7 @@ class _Work:
     basis: str
     due_s: float  # when it runs even if nothing ends
     after: Sequence[Decision] = ()  # or once all of these have ended
+    has_room: bool = True  # or else it takes its requests from the queue's room when it runs
     starts_in_s: float | None = None
     ends_in_s: float | None = None
 
@@ -103,6 +104,8 @@ def _work(decision: Decision, snapshot: Snapshot, plan: Plan, cause: Cause, due_
     work = _Work(decision, cpus, math.inf, "it is not expected to end", due_s)
     if decision.action is Action.PAUSE:
         work.after = cause.blamed or cause.blockers[:1]
+    state = plan.state.batch.get(workload.uid)
+    work.has_room = not (decision.queue_position or (state and state.displaced))
     if not may_end(workload):
         work.cpus *= decision.settings.role is Role.BATCH  # or it is part of the steady load
     elif runs := accounts.runs.get(key := runs_key(workload)):
@@ -167,7 +170,8 @@ def _play(works: Sequence[_Work], spare_cpus: float, changes: Iterator[_Change])
                 running.append(each)
                 each.starts_in_s = now_s
                 vacancies -= each in fitting and vacancies > 0
-                room += Resources(-asked.cpu_millis, -asked.memory_bytes) if in_line else NOTHING
+                if not each.has_room:
+                    room += Resources(-asked.cpu_millis, -asked.memory_bytes)
         speeds = dict(_speeds(running, spare_cpus))
         steps_s = [each.left_s / speed for each, speed in speeds.items()]
         step_s = min([*steps_s, *(each.due_s - now_s for each in waiting)], default=math.inf)

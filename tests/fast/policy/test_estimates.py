@@ -111,6 +111,16 @@ def test_a_paused_pod_goes_on_when_the_priority_job_should_end():
     assert "it is not known when its wait ends" in answer_lines(told(rig)["job-1"])[-1]
 
 
+def test_the_room_that_priority_work_leaves_goes_to_the_paused_pod_before_the_queue():
+    rig = Rig(
+        batch("job-1", memory="6Gi"),
+        priority("urgent-1", memory="6Gi"),
+        batch("job-2", memory="6Gi", **QUEUED),
+    )
+    knowing(rig, job=[(100, 100)], urgent=[(30, 30)])
+    assert [times(rig, "job-1"), times(rig, "job-2")] == [(30, 130), (130, 230)]
+
+
 @pytest.mark.parametrize(
     ("runs", "used_s", "ends_in_s", "basis"),
     [
