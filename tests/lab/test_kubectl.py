@@ -89,7 +89,7 @@ def test_the_page_of_the_manual(lab, ns, user, admin):
         ["queued", "running"],
         ["running", "queued"],
     )
-    assert re.search("no room for it yet: it needs 1.0Gi .* It is number 1 in the queue", user(why))
+    assert re.search("no room for it yet: it requests 1.0Gi.* number 1 in the queue", user(why))
     (inside,) = (pod.wait_running() for pod in ns.pods() if not pod.is_gated())
     identity = inside.identity()
 

@@ -69,7 +69,8 @@ JVM = Program(
     "jvm",
     450,
     container(
-        "java -Xmx600m -cp /opt HotHeap",
+        # To recompile a method the JVM patches code that runs, which can crash it in QEMU 7.2.
+        "java -XX:TieredStopAtLevel=1 -Xmx600m -cp /opt HotHeap",
         resources("250m", "600Mi"),
         **_probes({"httpGet": {"port": pods.PORT}}),
     ),

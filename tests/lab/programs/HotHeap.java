@@ -39,7 +39,7 @@ public class HotHeap {
         System.exit(0);
     }
 
-    /** SplitMix64, with no call in the loop: see "A box that hangs" in docs/lab.md. */
+    /** SplitMix64. */
     static long[] noise(long before) {
         long[] row = new long[ROW_LONGS];
         for (int i = 0; i < row.length; i++) {
