@@ -3,13 +3,12 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: checksum
+  labels:
+    k3sprio.io/role: batch
+  annotations:
+    k3sprio.io/max-pause: 30m
 spec:
   template:
-    metadata:
-      labels:
-        k3sprio.io/role: batch # on the pod template, not on the Job
-      annotations:
-        k3sprio.io/max-pause: 30m
     spec:
       restartPolicy: Never
       containers:

@@ -79,9 +79,9 @@ def node_condition(lab):
 
 
 def test_the_page_of_the_manual(lab, ns, user, admin):
-    page = (REPO / "docs/kubectl.md").read_text().replace("image: busybox", f"image: {IMAGE}")
+    page = (REPO / "docs/usage.md").read_text().replace("image: busybox", f"image: {IMAGE}")
     submit, see, why, pause, pause_until, node, install, fault = re.findall(
-        r"```sh\n(.*?)```", page, re.S
+        r"```sh\n(.*?)```", page.partition("## Giving notice")[0], re.S
     )
 
     user(submit)

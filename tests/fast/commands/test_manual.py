@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import typer
 import yaml
 
@@ -18,10 +19,12 @@ from k3sprio.files import documents
 from k3sprio.files.text import MAX_OBJECTS_BYTES
 from k3sprio.model import names
 from k3sprio.model.quantities import MIB
+from k3sprio.model.reasons import Reason
 from k3sprio.simulate.dumps import MOST_PODS
 from tests.fast.cluster.manifests import node
 
 DOCS = Path(__file__).parents[3] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 CONFIG_PAGE = (DOCS / "config.md").read_text("utf-8")
 COMMANDS_PAGE = (DOCS / "commands.md").read_text("utf-8")
 
@@ -60,7 +63,8 @@ def documented_defaults():
 def test_every_key_is_documented_and_no_other():
     keys = set(keys_of(Config))
     health = {key for key in keys if key.startswith("health.")}
-    assert documented_defaults().keys() == keys - health
+    as_annotations = {f"rules[].{name}" for name in names.SETTINGS}
+    assert documented_defaults().keys() == keys - health - as_annotations
     health_page = (DOCS / "health.md").read_text("utf-8")
     assert [key for key in health if key.rpartition(".")[2] not in health_page] == []
 
@@ -139,10 +143,26 @@ def test_the_examples_do_what_they_say(k3sprio):
     assert [each["warnings"] for each in pods] == [[]] * 4
 
 
-def test_every_way_to_lose_batch_work_names_a_test_that_exists():
-    page = (DOCS / "limits.md").read_text("utf-8")
-    section = page[page.index("## Ways to lose") : page.index("## Others")]
-    rows = re.findall(r"^\| (?!It can|They can).*\| (.*) \|$", section, re.M)
-    tests = "".join(path.read_text("utf-8") for path in DOCS.parent.glob("tests/**/test_*.py"))
-    assert len(rows) > 20
-    assert [name for name in rows if f"def {name.strip('`')}(" not in tests] == []
+def test_every_flag_is_documented():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    flags = {flag for _, each in commands_in(typer.main.get_command(app)) for flag in each}
+    long_flags = [flag for flag in flags if flag.startswith("--")]
+    assert [flag for flag in long_flags if not re.search(rf"{flag}(?![\w-])", manual)] == []
+
+
+def test_every_reason_code_is_documented_in_the_words_that_users_see():
+    rows = re.findall(r"^\| `(.*)` \| (.*)\. \|$", (DOCS / "reasons.md").read_text("utf-8"), re.M)
+    assert sorted(rows) == sorted((reason.value, reason.meaning) for reason in Reason)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"

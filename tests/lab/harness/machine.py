@@ -16,9 +16,11 @@ SSH = (
     *("-oConnectTimeout=20", "-oServerAliveInterval=5", "-oServerAliveCountMax=24"),
     f"root@{NODE_ADDRESS}",
 )
+# Setting the first CPU quota or lifting the last patches the kernel's code, on which QEMU 7.2 can
+# hang. So labquota.slice keeps one in force.
 KERNEL_ARGS = (
     "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 systemd.wants=labquota.slice "
-    "panic=1 "  # The emulator can make the kernel panic as it boots; see docs/lab.md.
+    "panic=1 "  # The emulator can make the kernel panic as it boots; see docs/development.md.
     "mitigations=off norandmaps init_on_alloc=0"  # These only spare the emulator work.
 )
 

@@ -1,4 +1,9 @@
-"""Where the lab lives, and the kinds of box that it can boot."""
+"""Where the lab lives, and the kinds of box that it can boot. Each is built when first asked for.
+
+Debian 12 has Linux 6.1 with no zswap, containerd 1.6 and runc 1.1. For containerd 2, unpack Debian
+testing's package with `dpkg-deb -x`, and name its usr/bin in K3SPRIO_LAB_CONTAINERD. Kubernetes
+comes from conda-forge. The emulated CPU has AES instructions only with K3SPRIO_LAB_CPU_FLAGS=+aes.
+"""
 
 import os
 from dataclasses import dataclass, field
