@@ -51,6 +51,11 @@ def decide_moves(
     return moves
 
 
+def shortfall_bytes(context: Context) -> int:
+    """The RAM that is still to be freed for priority work. Below 0 if some is spare."""
+    return _MARGINS_FREE * context.pool.margin.memory_bytes - context.free_bytes
+
+
 def _swap_outs(
     context: Context, verdicts: Verdicts, out: list[Pod], running: list[Pod], *, may_swap: bool
 ) -> dict[Pod, Move]:
@@ -61,7 +66,7 @@ def _swap_outs(
     coming_bytes = sum(
         p.usage.swap_bytes + max(0, p.usage.growth_bytes_per_s) * _LEAD_S for p in running
     )
-    short_bytes = _MARGINS_FREE * margin_bytes + coming_bytes - context.free_bytes
+    short_bytes = shortfall_bytes(context) + coming_bytes
     if short_bytes < 0:  # what is spare is shared
         short_bytes //= sum(verdicts[pod].action is Action.THROTTLE for pod in out) or 1
     swap_left_bytes = node.swap.total_bytes * context.config.swap.hard_percent // 100

@@ -40,7 +40,7 @@ from k3sprio.policy.heat import decide_heat
 from k3sprio.policy.oom import decide_oom_scores
 from k3sprio.policy.pods import is_admitted, is_queued, read_pods
 from k3sprio.policy.requeue import requeue_after_s
-from k3sprio.policy.reservations import decide_reservations
+from k3sprio.policy.reservations import decide_reservations, due_to_leave
 from k3sprio.policy.withheld import withheld_shares
 
 _NO_MOVE = memory.Move()
@@ -70,7 +70,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
     # Which batch work runs?
     forced, start = restraints.for_all(context), restraints.pause_for_start(context)
     due = turns.decide_turns(context, may_write=may_write)
-    displaced = fit.fit_memory(context, turns.first_for_memory(context, due))
+    displaced = due_to_leave(context, fit.fit_memory(context, turns.first_for_memory(context, due)))
     guarded, evicted, swap = guards.decide_guards(context, swap)
     no_room = {**displaced, **{pod: guard.why for pod, guard in guarded.items()}}
     heat = decide_heat(context)

@@ -11,13 +11,14 @@ from k3sprio.model.plans import BY_HAND, Explanation, Reservation, Reservations,
 from k3sprio.model.reasons import Reason
 from k3sprio.model.snapshots import CronJob, Snapshot
 from k3sprio.model.workloads import Role
-from k3sprio.policy.context import Pod, swap_bytes_per_s, titles
+from k3sprio.policy.context import Context, Pod, gangs, swap_bytes_per_s, titles
+from k3sprio.policy.memory import shortfall_bytes
 from k3sprio.policy.need import forecast_bytes, owner_key
-from k3sprio.policy.pool import margin_bytes
+from k3sprio.policy.pool import margin_bytes, movable_bytes
 from k3sprio.policy.roles import settings_of
 
 _TAKEOVER_PERCENT = 50  # of its size, so that a small pod that comes by does not end it
-# Batch work stands still for all of the lead, and the pod's own start adds seconds to it.
+# Short, since batch work stands still meanwhile, and the pod's own start adds seconds.
 _LEAST_LEAD_S, _LEAD_PER_MOVE = 2, 1.25
 _GRACE_S = 30  # for the CronJob controller to create the pod
 
@@ -64,6 +65,30 @@ def decide_reservations(
             reservations[key] = Reservation(f"CronJob {key}", size_bytes, until_s, beside)
             free_bytes -= size_bytes
     return Reserved(reservations, ended, next_in_s)
+
+
+def due_to_leave(
+    context: Context, displaced: Mapping[Pod, Explanation]
+) -> Mapping[Pod, Explanation]:
+    """Swap takes one pod at a time, so those that a CronJob displaces run until it gets to them.
+
+    The largest goes first, which keeps the most pods running for longest.
+    """
+    if not context.reservations or BY_HAND in context.reservations:
+        return displaced
+    due_s = min(each.until_s for each in context.reservations.values()) - _GRACE_S
+    spare_s = (due_s - context.now_s - _LEAST_LEAD_S) / _LEAD_PER_MOVE
+    in_time_bytes = min(spare_s * swap_bytes_per_s(context.node), context.pool.reserved_bytes)
+    leaving = {pod: why for pod, why in displaced.items() if pod.state.displaced}
+
+    def turn_of(gang: Sequence[Pod]) -> tuple[int, int]:
+        return gang[0].workload.priority, -sum(pod.size_bytes for pod in gang)
+
+    for gang in sorted(gangs(displaced).values(), key=turn_of):
+        moving_bytes = movable_bytes([*leaving], context.node, context.config)
+        if max(0, shortfall_bytes(context) - moving_bytes) >= in_time_bytes:
+            leaving |= {pod: displaced[pod] for pod in gang}
+    return leaving
 
 
 def is_priority(cronjob: CronJob, config: Config) -> bool:

@@ -138,6 +138,53 @@ def test_a_cronjob_gets_its_room_as_early_as_the_speed_of_swap_needs(mib_per_s, 
     assert (reserved(rig), endings(rig)) == ([], ["taken-over"])
 
 
+SIZES = {"small": "1536Mi", "job": "4608Mi"}
+
+
+def two_in_the_way(mib_per_s=None, **small):
+    usage = {name: using(1, size) for name, size in SIZES.items()}
+    on = node(swap=Swap(16 * GIB, reclaim_bytes_per_s=mib_per_s and mib_per_s * MIB))
+    pods = batch("small", memory=SIZES["small"], **small), batch("job", memory=SIZES["job"])
+    return Rig(*pods, on=on, usage=usage, cronjobs=cronjob(memory="7Gi"))
+
+
+def paused(rig):
+    return [name for name in SIZES if rig[name].action == "pause"]
+
+
+def test_a_pod_runs_on_while_swap_is_busy_with_a_larger_one():
+    rig = two_in_the_way(100)
+    assert 3600 - seconds_until_reserved(rig) > 65
+    assert paused(rig) == ["job"]
+    assert rig["job"].swap_out_bytes == 4608 * MIB
+    swap_out(rig)
+    while paused(rig) == ["job"]:
+        rig.wait(rig.plan.requeue_after_s)
+    move_s = rig["small"].swap_out_bytes / (100 * MIB)
+    assert 10 < move_s < 3600 - rig.now_s < 1.25 * move_s + 2
+
+
+def test_a_less_important_pod_goes_first_however_small():
+    rig = two_in_the_way(100, priority=-1)
+    seconds_until_reserved(rig)
+    assert paused(rig) == ["small"]
+
+
+@pytest.mark.parametrize(
+    "hurry",
+    [
+        lambda rig: rig.reserve("1Mi"),
+        lambda rig: rig.add(priority("scan", memory="7Gi", **BY_CRONJOB, **WAITING)),
+        lambda rig: rig.wait(3598 - rig.now_s),
+    ],
+)
+def test_nobody_runs_on_once_the_memory_is_wanted_at_once(hurry):
+    rig = two_in_the_way()
+    seconds_until_reserved(rig)
+    assert paused(rig) == ["job"]
+    assert paused(hurry(rig)) == ["small", "job"]
+
+
 @pytest.mark.parametrize(
     ("schedule", "zone"),
     [("0 8 * * MON", "America/New_York"), ("30 18 ? * *", "Asia/Kolkata"), ("@hourly", "UTC")],
