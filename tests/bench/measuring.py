@@ -30,15 +30,3 @@ class Samples(defaultdict):
             ratio = f"{median / first:.3f}" if first else ""
             figures = f"{median:8.4g}  {spread:18} {len(values):3} {ratio:>7}"
             print(f"  {setup:24}{figures}  {bar}")
-
-    def judge(self, setup, target, regression, baseline=None):
-        """Prints the ratio beside its target. Only a ratio beyond `regression` is a failure.
-
-        That lies on the worse side of the target, clear of the ratio in docs/figures.md and of
-        what the emulator's wandering speed does to it.
-        """
-        ratio = self.median(setup) / self.median(baseline or next(iter(self)))
-        worse = 1 if regression > target else -1
-        verdict = "met" if worse * ratio <= worse * target else "missed"
-        print(f"\n{self.title}, {setup}: {ratio:.3g} times (target {target}: {verdict})")
-        assert worse * ratio <= worse * regression
