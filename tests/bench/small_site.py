@@ -40,6 +40,8 @@ class Task:
         pod = copy.deepcopy(self.program.pod())
         pod["metadata"]["name"] = name
         (main,), sidecars = pod["spec"]["containers"], pod["spec"]["initContainers"]
+        # The points were measured with a JVM that compiles as usual.
+        main["command"] = [word for word in main["command"] if word != programs.NO_RECOMPILING]
         main["command"].append(str(self.units))
         for container in (main, *sidecars):
             millis = BATCH_CPU_MILLIS // (1 + len(sidecars))

@@ -22,6 +22,8 @@ MOUNT_POINT = "/programs"
 FOLDERS = "usr", "etc", "opt"
 VOLUMES = [{"name": n, "hostPath": {"path": f"{MOUNT_POINT}/{n}"}} for n in FOLDERS]
 NOBODY = 65534
+# To recompile a method the JVM patches code that runs, which can crash it in QEMU 7.2.
+NO_RECOMPILING = "-XX:TieredStopAtLevel=1"
 POD_SPEC = {
     "volumes": [*VOLUMES, {"name": "tmp", "emptyDir": {}}],
     "securityContext": {"runAsUser": NOBODY, "runAsGroup": NOBODY},
@@ -69,8 +71,7 @@ JVM = Program(
     "jvm",
     450,
     container(
-        # To recompile a method the JVM patches code that runs, which can crash it in QEMU 7.2.
-        "java -XX:TieredStopAtLevel=1 -Xmx600m -cp /opt HotHeap",
+        f"java {NO_RECOMPILING} -Xmx600m -cp /opt HotHeap",
         resources("250m", "600Mi"),
         **_probes({"httpGet": {"port": pods.PORT}}),
     ),
