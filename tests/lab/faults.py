@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
+from k3sprio.setup.install.payload import SWAP_SCRIPT, SWAP_UNIT
 from tests.lab.harness import holds, pods, wait_for
-from tests.lab.harness.lab import SWAP_FILE
-from tests.lab.harness.settings import NODE_NAME, RUN
+from tests.lab.harness.settings import NODE_NAME
 from tests.lab.scenarios import (
     PAUSE,
     REACTION_S,
@@ -61,16 +61,15 @@ def service_hangs(stage):
 @fault(4)
 def service_upgraded(stage):
     """Its files are replaced under it, and then it is restarted."""
-    (RUN / "synced").unlink()
-    stage.lab.service.sync()
-    stage.lab.run("systemctl restart k3sprio")
+    stage.box.with_package()
+    stage.lab.run("sync && systemctl restart k3sprio")
     stage.service_pid = stage.lab.service.pid()
     yield
 
 
 @fault(10)
 def kubelet_restarts(stage):
-    stage.lab.run("systemctl restart kubelet")
+    stage.lab.run("systemctl restart k3s")
     yield
 
 
@@ -156,21 +155,25 @@ def history_corrupt(stage):
     yield
 
 
+def _swap(stage, verb, *variables):
+    """Run the installed swap script as its unit does."""
+    layout = f"$(systemctl show --value --property=Environment {SWAP_UNIT})"
+    stage.lab.run(f"env {layout} {' '.join(variables)} sh {SWAP_SCRIPT} {verb}")
+
+
 @fault(14)
 def swap_switched_off(stage):
     stage.lab.run("swapoff -a")
     yield
-    stage.lab.run(f"swapon {SWAP_FILE}")
+    _swap(stage, "start")
 
 
 @fault(8)
 def swap_full(stage):
     lab, hog = stage.lab, "/sys/fs/cgroup/system.slice/lab-hog.service"
-    lab.run(
-        "fallocate -l 16M /small.swap && chmod 600 /small.swap && mkswap /small.swap &&"
-        f"swapoff {SWAP_FILE} && swapon /small.swap &&"
-        "systemd-run --collect --unit=lab-hog /opt/lab/work -m32 -p8081"
-    )
+    _swap(stage, "off")
+    _swap(stage, "start-spare", "FILE_MIB=16")
+    lab.run("systemd-run --collect --unit=lab-hog /opt/lab/work -m32 -p8081")
 
     def is_full():
         used_kib = lab.run(f"echo 32M >{hog}/memory.reclaim; tail -1 /proc/swaps").split()[3]
@@ -178,7 +181,9 @@ def swap_full(stage):
 
     wait_for(is_full, REACTION_S, "swap to fill up")
     yield
-    lab.run(f"systemctl stop lab-hog; swapon {SWAP_FILE} && swapoff /small.swap && rm /small.swap")
+    lab.run("systemctl stop lab-hog")
+    _swap(stage, "start")
+    _swap(stage, "remove-spare")
 
 
 @fault(16)
@@ -280,7 +285,7 @@ def service_killed_during_a_drain(stage):
     _end_service(stage, "KILL")
     wait_held_by_drain(stage.lab, held)
     awaited = {each["name"] for each in drain_of(stage.lab)["waits_for"]}
-    assert awaited == {pod.name for pod in stage.identities}
+    assert awaited == {pod.name for pod in stage.batch}
     held.delete()
     service.report("drain --cancel")
     wait_for(lambda: not drain_of(stage.lab), REACTION_S, "the drain to end")
@@ -293,7 +298,6 @@ def reboot(stage):
     before = boot_id(stage.lab)
     stage.lab.service.cli("reboot --now")
     wait_rebooted(stage.lab, before)
-    stage.lab.set_zswap(True)
     stage.after_boot()
     yield
 
@@ -301,6 +305,5 @@ def reboot(stage):
 @fault(1)
 def power_cut(stage):
     stage.lab.power_cut()
-    stage.lab.set_zswap(True)
     stage.after_boot()
     yield

@@ -1,6 +1,6 @@
-"""Faults at random points of an episode. After each, the four promises must hold.
+"""Faults at random points of an episode, on a default install. All five promises must hold.
 
-K3SPRIO_FAULTS says how many; one of each kind comes first. K3SPRIO_FAULT_SEED shuffles.
+There is one of each kind, unless K3SPRIO_FAULTS says how many to deal. K3SPRIO_FAULT_SEED shuffles.
 """
 
 import itertools
@@ -14,15 +14,15 @@ import pytest
 
 from tests.lab.faults import DECK, STATE
 from tests.lab.harness import pods, programs, wait_for
-from tests.lab.harness.lab import SWAP_FILE
 from tests.lab.harness.live import START_S, ProgramJob
 from tests.lab.harness.pods import resources, worker
-from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, capped_batch
-from tests.lab.shutdowns import prepare_for_shutdowns
+from tests.lab.k3s_standin import Box
+from tests.lab.scenarios import MOST_OF_THE_NODE, PAUSE, REACTION_S, capped_batch, is_free
+from tests.lab.secrets_on_disk import HELD_MIB, Holder
 
 SEED = int(os.environ.get("K3SPRIO_FAULT_SEED", "1"))
-KINDS = list(dict.fromkeys(DECK))
-COUNT = int(os.environ.get("K3SPRIO_FAULTS", len(KINDS)))
+CARDS = DECK if "K3SPRIO_FAULTS" in os.environ else list(dict.fromkeys(DECK))
+COUNT = int(os.environ.get("K3SPRIO_FAULTS", len(CARDS)))
 # All fit in RAM, so that swap can be taken away, but only just, so that swap is used.
 WORKING_SET_MIB = 700
 REAL_PROGRAMS = programs.JVM, programs.POSTGRES
@@ -30,37 +30,43 @@ RECORD = "/run/k3sprio/restraints.json"
 
 
 def deal():
-    dealer = random.Random(SEED)
-    hand = dealer.sample(KINDS, len(KINDS))
+    dealer, hand = random.Random(SEED), []
     while len(hand) < COUNT:
-        hand += dealer.sample(DECK, len(DECK))
+        hand += dealer.sample(CARDS, len(CARDS))
     return hand[:COUNT]
 
 
 class Stage:
-    """Four batch pods that must outlive everything, and priority pods that come and go."""
+    """Batch pods and a normal one that must outlive it all, and priority pods that come and go."""
 
-    def __init__(self, lab):
-        self.lab, self.ns, self.random = lab, lab.namespace(), random.Random(SEED)
+    def __init__(self, box):
+        self.box, self.lab = box, box.lab
+        self.ns, self.random = box.lab.namespace(), random.Random(SEED)
         self.urgent = self._leaving = None
         self.alone, self._numbers = True, itertools.count()
         small = worker(requests=resources("50m", "16Mi"))
         self.paused = self.ns.submit(pods.batch("paused", small, annotations=PAUSE))
         self.throttled = self.ns.submit(capped_batch("throttled"))
+        self.bystander = self.ns.submit(pods.pod("bystander", small))
+        self.holder = Holder(self.lab, self.ns)
         # Not as Jobs, whose pods would not return after a power cut.
         self.programs = [ProgramJob(self.ns, each, each.pod()) for each in REAL_PROGRAMS]
         self.jvm, self.postgres = (each.pod for each in self.programs)
+        self.batch = self.jvm, self.postgres, self.paused, self.throttled, self.holder.pod
         self._remember()
 
     def _remember(self):
-        working = [each.wait_working().pod for each in self.programs]
-        working += [pod.wait_loaded() for pod in (self.paused, self.throttled)]
-        self.identities = {pod: pod.identity() for pod in working}
-        self._scopes = self._batch_scopes()
-        assert len(self._scopes) >= 2 * len(working), "each pod has a sandbox and a container"
+        for each in self.programs:
+            each.wait_working()
+        for pod in (self.paused, self.throttled, self.bystander):
+            pod.wait_loaded()
+        self.holder.pod.wait_ready()
+        self.identities = {pod: pod.identity() for pod in (*self.batch, self.bystander)}
+        self._scopes = self._live_scopes()
+        assert len(self._scopes) >= 2 * len(self.identities), "a sandbox and a container for each"
         self.service_pid, self.oom_kills = self.lab.service.pid(), self.lab.oom_kills()
 
-    def _batch_scopes(self):
+    def _live_scopes(self):
         """A pod's status tells of a lost sandbox so late that the next fault would be blamed."""
         uids = [uid.replace("-", "_") for uid, _ in self.identities.values()]
         globs = (f"/sys/fs/cgroup/kubepods.slice/*/*{uid}.slice/*.scope" for uid in uids)
@@ -92,6 +98,13 @@ class Stage:
     def assert_pods_can_be_created(self):
         assert self.ns.dry_run(pods.batch("trial"))["metadata"]["name"] == "trial"
 
+    def assert_a_small_job_is_done(self):
+        """Stock Kubernetes would have room for it, also beside the priority pod."""
+        container = worker(threads=1, steps=10, requests=resources("10m", "8Mi"))
+        pod = self.ns.submit(pods.batch(self.new_name("small"), container))
+        pod.wait_done()
+        pod.delete()
+
     def assert_promises(self):
         lab = self.lab
         wait_for(lambda: lab.service.status()["sections"]["service"]["api_connected"], 90, "it")
@@ -107,11 +120,13 @@ class Stage:
 
         wait_for(lambda: not self._unrecorded(), REACTION_S, "all that is in force to be on record")
         wait_for(lambda: self.jvm.cgroup("memory.swap.max") != "0", REACTION_S, "its swap")
+        assert is_free(self.bystander)
+        assert self.bystander.swap_mib() == 0
         self.assert_pods_can_be_created()
         if self.alone:
             lab.service.wait_for_webhook()
         assert {pod: pod.identity() for pod in self.identities} == self.identities
-        assert self._batch_scopes() == self._scopes, "a container or a sandbox has ended"
+        assert self._live_scopes() == self._scopes, "a container or a sandbox has ended"
         # Not the priority pod's restarts: containerd drops a container that it was starting.
         assert lab.oom_kills() == self.oom_kills
         assert lab.service.pid() == self.service_pid, "the service crashed"
@@ -134,19 +149,19 @@ class Stage:
 
 
 @pytest.fixture(scope="module")
-def stage(lab):
-    """Swap and the service return after a power cut, and the history has a small disk."""
-    prepare_for_shutdowns(lab)
-    lab.swap_on(file_mib=2048)
-    lab.run(
+def stage(any_lab):
+    """The history has a small disk of its own, which is quick to fill."""
+    box = Box(any_lab).with_k3s().with_package()
+    any_lab.run(
         f"truncate -s 16M /state.img && mkfs.ext4 -qm0 /state.img && mkdir -p {STATE} &&"
-        f"echo /state.img {STATE} ext4 loop >>/etc/fstab &&"
-        f"echo {SWAP_FILE} none swap >>/etc/fstab && mount {STATE}"
+        f"echo /state.img {STATE} ext4 loop >>/etc/fstab && mount {STATE}"
     )
-    lab.service.start()
-    lab.say(f"\nsource {lab.service.digest()}, seed {SEED}, {COUNT} faults")
-    stage = Stage(lab)
-    lab.run("sync")
+    box.as_found = box.files()
+    assert box.report("install --yes")["swap"]["encrypted"]
+    any_lab.service.wait_for_webhook()
+    any_lab.say(f"\nseed {SEED}, {COUNT} faults")
+    stage = Stage(box)
+    any_lab.run("sync")
     return stage
 
 
@@ -157,6 +172,13 @@ def test_the_promises_hold(stage, fault):
         time.sleep(stage.random.uniform(0, 3))  # the random point, and no wait for anything
     with fault(stage):
         stage.assert_promises()
+    if stage.random.random() < 0.1:
+        stage.assert_a_small_job_is_done()
+
+
+def test_a_secret_that_was_in_swap_is_not_on_the_disk(stage):
+    assert stage.holder.push_out() >= HELD_MIB
+    assert not stage.holder.is_on_disk()
 
 
 def test_it_starts_on_a_disk_with_room_for_only_part_of_the_wal_index(stage):
@@ -197,3 +219,9 @@ def test_afterwards_the_box_is_put_back_and_batch_finishes(stage):
     stage.throttled.finish()
     assert {pod: pod.identity() for pod in stage.identities} == stage.identities
     stage.lab.say(f"\n{stage.lab.swapped_mib()[1]:.0f} MiB written to swap since the last boot")
+
+    stage.box.report("uninstall --yes")
+
+    assert stage.box.files() == stage.box.as_found
+    assert stage.box.swaps() == {}
+    assert stage.bystander.identity() == stage.identities[stage.bystander]

@@ -14,21 +14,9 @@ from .waiting import wait_for
 BOOT_S = 300
 NODE = f"/api/v1/nodes/{NODE_NAME}"
 PLAIN_FILE, OWN_FILE = "/swap/file", "/swap/k3sprio-swap/swapfile"
-SWAP_FILE = "/dev/mapper/k3sprio-swap" if ENCRYPT_SWAP else PLAIN_FILE  # as swapon names it
 SWAP_SCRIPT = "/opt/lab/swap"
 ALLOW_PLAIN_SWAP = "/etc/k3sprio/allow-plain-swap"
 PODS_SWAP_LIMIT = "/sys/fs/cgroup/kubepods*/memory.swap.max"
-# Makes the device at boot, for a test that has put it in fstab.
-SWAP_UNIT = """[Unit]
-DefaultDependencies=no
-RequiresMountsFor=/swap
-After=systemd-udevd.service
-
-[Service]
-Type=oneshot
-ExecCondition=grep -q k3sprio-swap /etc/fstab
-ExecStart=-env {variables} sh {script} start
-"""
 ZSWAP = "/sys/module/zswap/parameters"
 ZSWAP_PERCENT = 10
 KUBECTL = (*network.ENTER, str(RUN / "bin/kubectl"), f"--kubeconfig={KUBECONFIG}")
@@ -160,10 +148,7 @@ class Lab:
         else:
             guest.put(ALLOW_PLAIN_SWAP, "")
         if file_mib and encrypted:
-            variables = self.swap_script("start", FILE_MIB=file_mib, ENCRYPT=1, PARTS=1)
-            unit = SWAP_UNIT.format(variables=variables, script=SWAP_SCRIPT)
-            guest.put("/etc/systemd/system/lab-swap.service", unit)
-            guest.run("systemctl --no-reload add-wants swap.target lab-swap.service")
+            self.swap_script("start", FILE_MIB=file_mib, ENCRYPT=1, PARTS=1)
         elif file_mib:
             file = f"fallocate -l {file_mib}M {PLAIN_FILE} && chmod 600 {PLAIN_FILE}"
             guest.run(f"{file} && mkswap {PLAIN_FILE} && swapon {PLAIN_FILE}")
@@ -174,12 +159,11 @@ class Lab:
         self.set_zswap(zswap and not zram_mib)
 
     def swap_script(self, verb, **variables):
-        """Run the script that an install runs. Returns its variables, as shell words."""
+        """Run the script that an install runs."""
         given = {"SWAP_FILE": OWN_FILE} | variables
         words = shlex.join(f"{name}={value}" for name, value in given.items())
         guest.put(SWAP_SCRIPT, (REPO / "systemd/swap").read_text())
         guest.run(f"env {words} sh {SWAP_SCRIPT} {verb}", timeout_s=300)
-        return words
 
     def set_zswap(self, enabled):
         settings = f"echo {ZSWAP_PERCENT} >max_pool_percent && echo {enabled:d} >enabled"
