@@ -1,12 +1,14 @@
 """The reconcile loop: observe, plan, enforce, record. Every other thread only wakes it."""
 
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any, Protocol, runtime_checkable
 
 from k3sprio import __version__
@@ -144,7 +146,11 @@ class Engine:
             ran_s=saved.ran_s,
             mains_s=saved.mains_s,
         )
-        self._inbox: SimpleQueue[_Submission | None] = SimpleQueue()
+        self._inbox: deque[_Submission] = deque()
+        # Released to wake the loop. An Event is not safe in a signal handler, and before Python
+        # 3.13 a SimpleQueue can miss its timeout and wait for ever.
+        self._wakeup = threading.Lock()
+        self._wakeup.acquire()
         self._transitions, self._stalls, self._pacer = Transitions(before), Stalls(), Pacer()
         self._sections: dict[str, Callable[[], dict[str, Any]]] = {}
         self._node_problem = ""
@@ -218,14 +224,11 @@ class Engine:
     def _wait(self, timeout_s: float, at_least_s: float) -> list[_Submission]:
         """However many wake-ups have piled up, one reconcile answers them all."""
         began_s = time.monotonic()
-        submitted: list[_Submission] = []
-        while True:
-            try:
-                message = self._inbox.get(timeout=max(0, began_s + timeout_s - time.monotonic()))
-            except Empty:
-                return submitted
-            submitted += [message] if message else []
-            timeout_s = 0 if message or self._stopping else min(timeout_s, at_least_s)
+        while self._wakeup.acquire(timeout=max(0, began_s + timeout_s - time.monotonic())):
+            if self._inbox or self._stopping or time.monotonic() >= began_s + at_least_s:
+                break
+            timeout_s = min(timeout_s, at_least_s)
+        return [self._inbox.popleft() for _ in range(len(self._inbox))]
 
     def _carry_out(self, command: Command) -> str | K3sprioError:
         if command.verb == "refresh":
@@ -308,7 +311,8 @@ class Engine:
         return self._latest
 
     def nudge(self) -> None:
-        self._inbox.put(None)
+        with suppress(RuntimeError):  # it is released already
+            self._wakeup.release()
 
     def stop(self) -> None:
         self._stopping = True
@@ -327,7 +331,8 @@ class Engine:
     def submit(self, command: Command) -> str:
         """Returns once the command is in force."""
         future: Future[str] = Future()
-        self._inbox.put((command, future))
+        self._inbox.append((command, future))
+        self.nudge()
         try:
             return future.result(_COMMAND_TIMEOUT_S)
         except FutureTimeout:

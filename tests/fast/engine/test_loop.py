@@ -222,3 +222,19 @@ def test_a_promoted_pod_goes_first_and_is_restrained_like_any_other(service):
             service.order("promote", target)
     assert service.show(*line) == {"a": "queue", "b": "queue", "c": "none"}
     assert service.show(batch("c"), URGENT)["c"] == "throttle"
+
+
+@pytest.mark.parametrize("timeout_s", [0, 1e-6, 3e-6])
+def test_a_wait_ends_although_its_time_runs_out_just_as_it_is_woken(monkeypatch, timeout_s):
+    engine = Engine(None, config())
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 0))
+
+    def wake_and_wait():
+        for _ in range(3000):
+            engine.nudge()
+            engine._wait(timeout_s, at_least_s=timeout_s)
+
+    thread = threading.Thread(target=wake_and_wait, daemon=True)
+    thread.start()
+    thread.join(30)
+    assert not thread.is_alive()
