@@ -33,12 +33,12 @@ def pins(spec: Json, workload: Workload, around: NamespaceConstraints) -> Iterat
                 yield resource, f"{BY_QUOTA}{quota['metadata']['name'][:100]} {why}"
     for autoscaler in around.autoscalers:
         _, scaled, resources = read_autoscaler(autoscaler)
-        for resource in resources if scaled in workload.owners else ():
+        for resource in sorted(resources) if scaled in workload.owners else ():
             yield resource, f"the autoscaler {autoscaler['metadata']['name']} scales by it"
     for autoscaler in around.vertical_autoscalers:
         _, scaled, resources = read_vertical_autoscaler(autoscaler)
         name = autoscaler["metadata"]["name"]
-        for resource in resources if scaled in workload.owners else ():
+        for resource in sorted(resources) if scaled in workload.owners else ():
             yield resource, f"VerticalPodAutoscaler {name} would evict or resize it for less"
     for name, limit in limits_of(around, "Pod"):
         for resource in Resource:
