@@ -4,13 +4,12 @@ import pytest
 
 from tests.lab.harness import holds, image, pods, wait_for
 from tests.lab.harness.lab import PLAIN_FILE, PODS_SWAP_LIMIT
-from tests.lab.harness.service import LAUNCHER, export
+from tests.lab.harness.service import LAUNCHER, SECOND_RELEASE, export
 from tests.lab.harness.settings import RUN
 from tests.lab.k3s_standin import Box
 from tests.lab.scenarios import PAUSE, REACTION_S, filling
 from tests.lab.secrets_on_disk import HELD_MIB, Holder
 
-SECOND_RELEASE = "5ca5777"
 OLD = "/opt/lab/old"
 FILE_MIB = 1024
 

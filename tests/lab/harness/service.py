@@ -16,7 +16,7 @@ from .machine import CONTROL_SOCKET, METRICS_PORT
 from .settings import GUEST_PACKAGES, GUEST_VENV, NODE_NAME, REPO, RUN
 from .waiting import wait_for
 
-FIRST_RELEASE = "c985076"
+FIRST_RELEASE, SECOND_RELEASE = "c985076", "5ca5777"
 CONFIG = "/etc/k3sprio/config.yaml"
 CGROUP = "/sys/fs/cgroup/system.slice/k3sprio.service"
 UNITS = "/usr/local/lib/systemd/system"
@@ -56,11 +56,6 @@ def sync():
         guest.put_tree(root, "/")
     guest.run("sync && systemctl daemon-reload")  # or a power cut would leave the files empty
     synced.write_text(digest)
-
-
-def digest():
-    """Names the source that is on the box. Runs add up only if they have the same."""
-    return (RUN / "synced").read_text()[:12]
 
 
 def export(commit, folder):
