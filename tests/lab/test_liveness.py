@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.harness import api, pods, wait_for
+from tests.lab.harness import guest, pods, wait_for
 from tests.lab.harness.pods import probe, resources, worker
 from tests.lab.scenarios import (
     FOUR_PROBES_S,
@@ -16,9 +16,13 @@ from tests.lab.scenarios import (
 )
 
 KEEP_PROBES = {"k3sprio.io/keep-probes": "true"}
+# Not the kubelet's log: its garbage collection can take a container's as soon as it is replaced.
+LOGS = "/var/tmp/servers"
 # A server that logs all that is done to it. After /hang it fails its probes.
 SERVER = """
 import os, signal, socket, sys
+os.dup2(os.open(os.environ["LOG"], os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+print("start", flush=True)
 def on_signal(*_):
     print("signal", flush=True)
     if sys.argv[1] == "exits":
@@ -35,7 +39,7 @@ while True:
         link.sendall(b"HTTP/1.0 %d X\\r\\n\\r\\n{}" % (500 if failed else 200))
 """
 HTTP_HOOK = {"httpGet": {"path": "/hook", "port": pods.PORT}}
-EXEC_HOOK = {"exec": {"command": ["sh", "-c", "echo hook >/proc/1/fd/1"]}}
+EXEC_HOOK = {"exec": {"command": ["sh", "-c", "echo hook >>$LOG"]}}
 AS_THE_KUBELET_DOES = ["failure"] * 3 + ["hook", "signal"]
 
 
@@ -52,9 +56,19 @@ def server(name, policy="Always", on_signal="exits", hook=HTTP_HOOK, startup=Non
         startupProbe=startup or probe("http", period_s=2) | {"failureThreshold": 60},
         livenessProbe=probe("http", period_s=6) | {"timeoutSeconds": 3},
         lifecycle={"preStop": hook},
-        volumeMounts=[{"name": "usr", "mountPath": "/usr", "readOnly": True}],
+        env=[
+            {"name": "UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+            {"name": "LOG", "value": f"{LOGS}/$(UID)"},
+        ],
+        volumeMounts=[
+            {"name": "usr", "mountPath": "/usr", "readOnly": True},
+            {"name": "logs", "mountPath": LOGS},
+        ],
     )
-    volumes = [{"name": "usr", "hostPath": {"path": "/usr"}}]
+    volumes = [
+        {"name": "usr", "hostPath": {"path": "/usr"}},
+        {"name": "logs", "hostPath": {"path": LOGS, "type": "DirectoryOrCreate"}},
+    ]
     spec = {"restartPolicy": policy, "terminationGracePeriodSeconds": 8, "volumes": volumes}
     return pods.batch(name, container, **spec, **more)
 
@@ -62,7 +76,7 @@ def server(name, policy="Always", on_signal="exits", hook=HTTP_HOOK, startup=Non
 def first_run(pod):
     """What the server logged until it was stopped, less the probes of its last moments."""
     wait_for(lambda: pod.restarts() or pod.phase() == "Failed", 120, f"{pod} to be stopped")
-    lines = api.request("GET", f"{pod.path}/log?previous={bool(pod.restarts())}").split()
+    lines = guest.run(f"cat {LOGS}/{pod.get()['metadata']['uid']}").split("start")[1].split()
     hook = lines.index("hook")
     return lines[:hook] + [line for line in lines[hook:] if line != "failure"]
 
