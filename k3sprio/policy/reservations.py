@@ -84,10 +84,12 @@ def due_to_leave(
     def turn_of(gang: Sequence[Pod]) -> tuple[int, int]:
         return gang[0].workload.priority, -sum(pod.size_bytes for pod in gang)
 
+    short_bytes = shortfall_bytes(context)
     for gang in sorted(gangs(displaced).values(), key=turn_of):
         moving_bytes = movable_bytes([*leaving], context.node, context.config)
-        if max(0, shortfall_bytes(context) - moving_bytes) >= in_time_bytes:
-            leaving |= {pod: displaced[pod] for pod in gang}
+        if max(0, short_bytes - moving_bytes) < in_time_bytes:
+            break
+        leaving |= {pod: displaced[pod] for pod in gang}
     return leaving
 
 
