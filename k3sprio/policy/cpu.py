@@ -14,7 +14,7 @@ from typing import NamedTuple
 from k3sprio.model.plans import Action, Explanation
 from k3sprio.model.reasons import Reason
 from k3sprio.model.workloads import Kind, OnPriority, Resource, Role
-from k3sprio.policy.context import Context, Pod, Verdicts, since, titles
+from k3sprio.policy.context import Context, Pod, Verdicts, titles
 from k3sprio.policy.heat import FLOOR_PERCENT, Heat
 from k3sprio.policy.pool import amount_text
 from k3sprio.policy.restraints import is_starting_up
@@ -23,6 +23,7 @@ from k3sprio.policy.turns import WITHOUT_TURNS
 _OUTWEIGHS_MILLIS = 250  # a request that weighs ten times as much as one batch pod
 _STIRRING_MILLIS = 10  # a starved pod still gets this much, and quieter normal pods are not watched
 _LONGEST_STALL = 0.99
+_SETTLING_S = 2
 _TURNS_PERCENT = 25  # of the node's CPU, for all that run at turn-cpu
 _AT_CAP_PERCENT = 80
 _WORTH_A_WRITE_PERCENT = 5
@@ -32,8 +33,9 @@ class Cap(NamedTuple):
     capped: Mapping[Pod, Explanation]  # the pods that share it
     millis: int | None  # None while it holds nobody back
     exposed: Sequence[Pod]  # the work that weights do not protect
+    needy: Collection[Pod]  # those of them that the cap makes room for
     contended_s: Mapping[str, float]
-    since_s: float | None  # of this stretch with a cap
+    since_s: float | None  # of this stretch with a cap, or since it was last taken for more work
 
 
 def decide_cap(context: Context, heat: Heat) -> Cap:
@@ -53,6 +55,9 @@ def decide_cap(context: Context, heat: Heat) -> Cap:
 
     needy = list(filter(needs_cap, exposed))
     contended_s = recent_s | {pod.workload.uid: now_s for pod in needy}
+    is_new = any(recent_s.get(pod.workload.uid) != context.last.planned_s for pod in needy)
+    began_s = context.last.cpu_capped_since_s
+    since_s = now_s if is_new or began_s is None else began_s
     capped: dict[Pod, Explanation] = {}
     limits_millis = []
     if (over := _over_the_trigger(context, batch)) is not None:
@@ -61,7 +66,8 @@ def decide_cap(context: Context, heat: Heat) -> Cap:
     if contenders := [pod for pod in exposed if pod.workload.uid in contended_s]:
         capped = dict.fromkeys(batch, _why(contenders))  # between bursts too, which make no history
     if needy:
-        limits_millis.append(node.capacity.cpu_millis - sum(map(_wait_millis, needy)))
+        waits_millis = (_wait_millis(pod, now_s - since_s < _SETTLING_S) for pod in needy)
+        limits_millis.append(node.capacity.cpu_millis - sum(waits_millis))
     if heat.why:
         capped = dict.fromkeys(batch, heat.why)
     others_millis = max(0, node.used.cpu_millis - sum(pod.usage.cpu_millis for pod in capped))
@@ -69,8 +75,7 @@ def decide_cap(context: Context, heat: Heat) -> Cap:
         floor_millis = node.capacity.cpu_millis * FLOOR_PERCENT // 100
         limits_millis.append(max(heat.node_millis, others_millis + floor_millis))
     millis = max(0, min(limits_millis) - others_millis) if limits_millis else None
-    since_s = since(context.last.cpu_capped_since_s, now_s, lasting=millis is not None)
-    return Cap(capped, millis, exposed, contended_s, since_s)
+    return Cap(capped, millis, exposed, needy, contended_s, None if millis is None else since_s)
 
 
 def share_cap(context: Context, cap: Cap, verdicts: Verdicts) -> Mapping[Pod, int]:
@@ -112,10 +117,17 @@ def _is_exposed(pod: Pod, batch_pods: int, contenders: Collection[str]) -> bool:
     return workload.working and not (is_sibling and outweighs)
 
 
-def _wait_millis(pod: Pod) -> int:
-    """Pressure is a share of the time on the CPUs that the pod wants, which are one at least."""
-    stall = min((pod.usage.cpu_stall_percent or 0) / 100, _LONGEST_STALL)
-    return round(stall * max(1000, pod.usage.cpu_millis / (1 - stall)))
+def _wait_millis(pod: Pod, is_settling: bool) -> int:
+    """Pressure is a share of the time on the CPUs that the pod wants, which are one at least.
+
+    Threads that batch work has crowded onto one CPU wait only for each other, so that counts too
+    until they have spread out. Any longer, it would starve batch work beside pinned threads.
+    """
+    usage, limit_millis = pod.usage, pod.workload.limits.cpu_millis
+    percent = (is_settling and usage.cpu_wait_percent) or usage.cpu_stall_percent or 0
+    stall = min(percent / 100, _LONGEST_STALL)
+    millis = round(stall * max(1000, usage.cpu_millis / (1 - stall)))
+    return min(millis, max(0, limit_millis - usage.cpu_millis)) if limit_millis else millis
 
 
 def _why(contenders: Sequence[Pod]) -> Explanation:

@@ -181,7 +181,7 @@ def plan(snapshot: Snapshot, last: State, config: Config) -> Plan:
         state=state,
         requeue_after_s=requeue_after_s(context, verdicts, cap, reserved.next_in_s),
         watch_stalls=frozenset(watched | {uid for uid, _, _ in probes.runs}),
-        cpu_alarms=frozenset(pod.workload.uid for pod in cap.exposed if cap.millis is None),
+        cpu_alarms=frozenset(pod.workload.uid for pod in {*cap.exposed} - {*cap.needy}),
         sample_probes_s=liveness.sample_every_s(decisions),
         room=Room(
             free_bytes=max(0, node.available_bytes - left.margin.memory_bytes),

@@ -66,6 +66,30 @@ def test_the_cap_stays_while_that_work_is_busy_and_lets_go_as_fast_as_it_takes(
     assert rig.wait(31).wait().verdict("job") == afterwards
 
 
+CROWDED = using(1, cpu_stall_percent=10, cpu_wait_percent=100)
+
+
+def test_crowded_threads_get_the_whole_node_at_first_and_pinned_ones_do_not_keep_it():
+    rig = beside(EXPOSED["BestEffort"], stall_percent=0)
+    rig.usage["work"] = CROWDED
+    caps_millis = [rig.wait(s)["job"].cpu_cap_millis for s in (1, 1, 1, 600)]
+    assert caps_millis == [rig.config.batch.cpu_floor_millis] * 2 + [2889] * 2
+
+
+def test_no_room_is_made_beyond_a_pods_own_limit():
+    rig = beside(priority("work", cpu=2, qos_class="Guaranteed", limits=amounts(2)))
+    rig.usage["work"] = CROWDED
+    assert rig.wait(1)["job"].cpu_cap_millis == 2000
+
+
+def test_more_work_under_an_old_cap_rings_and_is_treated_like_the_first():
+    rig = beside(EXPOSED["Guaranteed"], priority("more", qos_class="BestEffort")).wait(20)
+    assert (rig.plan.cpu_alarms, rig.plan.requeue_after_s) == ({"more"}, 2)
+    rig.usage["more"] = CROWDED
+    assert rig.wait(1)["job"].cpu_cap_millis == rig.config.batch.cpu_floor_millis
+    assert (rig.plan.cpu_alarms, rig.plan.requeue_after_s) == (set(), 0.5)
+
+
 def test_a_normal_pod_that_waits_is_named_and_the_throttle_ends_after_it():
     rig = beside(EXPOSED["a normal pod"])
     assert str(rig["job"].why).endswith("short of CPU: default/work had to wait for CPU")
