@@ -161,11 +161,25 @@ def _swap(stage, verb, *variables):
     stage.lab.run(f"env {layout} {' '.join(variables)} sh {SWAP_SCRIPT} {verb}")
 
 
+def _restore_swap(stage):
+    """Without swap pods get their requests back, and can be preempted until these are lowered."""
+
+    def memory_requests(pod):
+        spec = pod.get()["spec"]
+        containers = *spec.get("initContainers", ()), *spec["containers"]
+        both = *containers, *pod.containers().values()
+        return {each["resources"]["requests"]["memory"] for each in both}
+
+    _swap(stage, "start")
+    for pod in (stage.jvm, stage.postgres):
+        wait_for(lambda pod=pod: memory_requests(pod) == {"1Mi"}, REACTION_S, "lowered requests")
+
+
 @fault(14)
 def swap_switched_off(stage):
     stage.lab.run("swapoff -a")
     yield
-    _swap(stage, "start")
+    _restore_swap(stage)
 
 
 @fault(8)
@@ -182,7 +196,7 @@ def swap_full(stage):
     wait_for(is_full, REACTION_S, "swap to fill up")
     yield
     lab.run("systemctl stop lab-hog")
-    _swap(stage, "start")
+    _restore_swap(stage)
     _swap(stage, "remove-spare")
 
 
