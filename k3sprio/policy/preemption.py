@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from k3sprio.model.plans import Decision
-from k3sprio.model.workloads import Resources, Role
+from k3sprio.model.workloads import Resources, Role, Workload
 from k3sprio.policy.context import total
 
 
@@ -26,12 +26,14 @@ def stock_victims(
     return [each for each in lower if each.workload.uid not in spared]
 
 
+def reprieve_order(pod: Workload) -> tuple[int, float]:
+    """The scheduler spares each pod that still fits, by priority and then by its start."""
+    return -pod.priority, pod.started_at or float("inf")
+
+
 def _fitting(pods: Iterable[Decision], room: Resources) -> list[Decision]:
-    """In the order in which the scheduler spares them: by priority, and then by their start."""
     fitting = []
-    for each in sorted(
-        pods, key=lambda d: (-d.workload.priority, d.workload.started_at or float("inf"))
-    ):
+    for each in sorted(pods, key=lambda decision: reprieve_order(decision.workload)):
         if each.workload.ledger.fits_in(room):
             fitting.append(each)
             room -= each.workload.ledger

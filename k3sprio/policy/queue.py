@@ -2,12 +2,14 @@
 
 The queue is walked by priority and age, after the pods that an operator has promoted. A pod is
 admitted if its original requests fit as the scheduler counts them, or in the pool, which has what
-priority work lends and paused pods leave.
+priority work lends and paused pods leave. It is also admitted if stock Kubernetes would have room
+for it, having preempted the pods that k3sprio keeps.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from k3sprio.config.settings import Config
 from k3sprio.model.plans import Action, Explanation
 from k3sprio.model.quantities import UNLIMITED_BYTES, human_bytes
 from k3sprio.model.reasons import Reason
@@ -17,6 +19,7 @@ from k3sprio.policy.context import Context, Pod, gangs, lasted, titles, total
 from k3sprio.policy.guards import swap_is_over
 from k3sprio.policy.pods import deployment_of, takes_requests
 from k3sprio.policy.pool import amount_text, overlap_bytes
+from k3sprio.policy.preemption import reprieve_order
 from k3sprio.policy.reservations import is_priority
 
 _AS_GOOD_AS_ENDLESS_S = 86400
@@ -40,15 +43,17 @@ class _Room:
             if pod.settings.role is not Role.BATCH and takes_requests(pod.workload)
         ]
         reserved = Resources(0, context.pool.reserved_bytes)
-        self._unrequested = context.node.allocatable - _requests(others) - reserved
+        unrequested = context.node.allocatable - _requests(others) - reserved
         normal = (pod for pod in others if pod.settings.role is Role.NORMAL)
-        self._pool = context.pool.size - total(pod.unused for pod in normal)
+        pool = context.pool.size - total(pod.unused for pod in normal)
+        self._unrequested = self._left_on_stock = _allowed(unrequested, context.config)
+        self._pool = _allowed(pool, context.config)
         self._requested = self._running = NOTHING
         self._swap_need_bytes = self._kept_bytes = 0
         self._left: Resources | None = None
         self.pods: list[Pod] = []
         self.gangs: dict[str, Resources] = {}
-        for pod in inside:
+        for pod in sorted(inside, key=lambda each: reprieve_order(each.workload)):
             self.add(pod)
 
     def add(self, pod: Pod) -> None:
@@ -56,6 +61,8 @@ class _Room:
         self.pods.append(pod)
         self.gangs[pod.gang] = self.gangs.get(pod.gang, NOTHING) + requests
         self._requested += requests
+        if requests.fits_in(self._left_on_stock):
+            self._left_on_stock -= requests
         self._running += NOTHING if pod in self._displaced else pod.need.at_least(requests)
         self._swap_need_bytes += pod.swap_need_bytes
         self._kept_bytes += pod.kept_bytes
@@ -63,18 +70,18 @@ class _Room:
 
     def left(self) -> Resources:
         def of(each: Resource) -> int:
-            trigger = self._context.config.pool[each].requests
-            if not trigger.enabled:
-                return UNLIMITED_BYTES
             return max(
-                self._unrequested[each] * trigger.target_percent // 100 - self._requested[each],
-                self._pool[each] * trigger.target_percent // 100 - self._running[each],
+                self._unrequested[each] - self._requested[each],
+                self._pool[each] - self._running[each],
             )
 
         self._left = self._left or Resources(of(Resource.CPU), of(Resource.MEMORY))
         return self._left
 
     def lacks(self, requests: Resources) -> Explanation | None:
+        # As a whole: a pod that stock would preempt for its CPU still uses its memory here.
+        if requests.fits_in(self._left_on_stock):
+            return None
         for each in (Resource.MEMORY, Resource.CPU):
             if requests[each] > (left := max(0, self.left()[each])):
                 asked, there = amount_text(each, requests[each]), amount_text(each, left)
@@ -197,7 +204,10 @@ def decide_admissions(
 
 
 def fitting_unaided(pods: Sequence[Workload], allocatable: Resources) -> list[Workload]:
-    """The gated pods that the scheduler would place now, had every pod kept its requests."""
+    """The gated pods that the scheduler would place now, had every pod kept its requests.
+
+    Those that it would have preempted count too, since no service may be there to pause them.
+    """
     inside = (pod for pod in pods if not pod.gated and takes_requests(pod))
     taken = total(pod.ledger if pod.ledger.fits_in(allocatable) else pod.requests for pod in inside)
     fitting = []
@@ -206,6 +216,16 @@ def fitting_unaided(pods: Sequence[Workload], allocatable: Resources) -> list[Wo
             fitting.append(pod)
             taken += pod.ledger
     return fitting
+
+
+def _allowed(room: Resources, config: Config) -> Resources:
+    """The part of it that the triggers let batch work request."""
+
+    def of(each: Resource) -> int:
+        trigger = config.pool[each].requests
+        return room[each] * trigger.target_percent // 100 if trigger.enabled else UNLIMITED_BYTES
+
+    return Resources(of(Resource.CPU), of(Resource.MEMORY))
 
 
 def _requests(pods: Iterable[Pod]) -> Resources:

@@ -71,7 +71,10 @@ def test_priority_work_that_waits_for_a_paused_pod_gets_on(lab, ns, case):
 
 @pytest.mark.core
 def test_a_small_job_overtakes_a_paused_one_which_says_when_it_runs(lab, ns):
+    """The pool is all requested, but stock Kubernetes would have room after a preemption."""
     large = ns.submit(large_batch()).wait_loaded()
+    frugal = worker(mib=20, threads=1, requests=resources("100m", "400Mi"))
+    ns.submit(pods.batch("frugal", frugal)).wait_loaded()
     urgent = ns.submit(large_priority()).wait_loaded()
     wait_paused(large)
     small = worker(mib=20, threads=1, steps=500, requests=resources("100m", "50Mi"))

@@ -1,14 +1,14 @@
-"""With no priority work, the queue admits all that the scheduler would place, and at once."""
+"""The queue admits all that the scheduler would place, and at once."""
 
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from k3sprio.model.quantities import GIB, MIB
 from k3sprio.model.workloads import Owner
-from tests.fast.builders import QUEUED, amounts, batch, node, pod, using
+from tests.fast.builders import QUEUED, amounts, batch, node, pod, priority, using
 from tests.fast.policy.rig import Rig
 
 CPUS, RAM_MIB, SLOTS = 8, 8192, 12
@@ -16,10 +16,8 @@ REQUESTS = st.tuples(
     st.sampled_from([0, 10, 100, 1000, 2000, 4000, 8000, 9000]),
     st.sampled_from([0, 1, 64, 1024, 2048, 4096, 8192]),
 )
-# What a running pod uses: CPUs, and its memory as a share of its request.
-RUNNING = st.tuples(
-    REQUESTS, st.booleans(), st.sampled_from([0, 8]), st.sampled_from([0.1, 1, 1.3])
-)
+SHARES = st.sampled_from([0.1, 1, 1.3])  # of its memory request, which a running pod uses
+RUNNING = st.tuples(REQUESTS, st.booleans(), st.sampled_from([0, 8]), SHARES)
 
 
 class Scheduler:
@@ -65,6 +63,52 @@ def test_every_pod_that_the_scheduler_would_place_is_admitted(running, waiting, 
     on = replace(on, allocatable_counts={"pods": SLOTS})
     rig = Rig(*pods, *(each for each, _ in line), on=on, usage=usage)
     assert placed <= rig.having("none")
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(
+    REQUESTS,
+    st.lists(st.tuples(REQUESTS, st.sampled_from([0, 0, 5]), SHARES), min_size=2, max_size=6),
+    st.lists(REQUESTS, min_size=1, max_size=4),
+)
+def test_so_is_every_pod_that_it_would_place_after_preempting_for_priority_work(
+    urgent, running, waiting
+):
+    before, after = Scheduler(), Scheduler()
+    assume(after.places(urgent))
+    pods, usage = [priority("urgent", **asking(urgent))], {}
+    for number, (requests, rank, share) in enumerate(running, 1):
+        if before.places(requests):
+            fields = {"priority": rank, "started_at": number, "created_at": -number}
+            pods.append(batch(f"running-{number}", **fields, **asking(requests)))
+            usage[pods[-1].uid] = using(1, int(requests[1] * share) * MIB)
+    for each in sorted(pods[1:], key=lambda each: (-each.priority, each.started_at)):
+        after.places((each.ledger.cpu_millis, each.ledger.memory_bytes // MIB))
+    line = [
+        batch(f"q{n}", created_at=n, **asking(asks), **QUEUED) for n, asks in enumerate(waiting)
+    ]
+    placed = {each.uid for each, asks in zip(line, waiting, strict=True) if after.places(asks)}
+
+    on = node(CPUS, RAM_MIB * MIB, 4 * RAM_MIB * MIB, used=amounts(1, GIB))
+    assert placed <= Rig(*pods, *line, on=on, usage=usage).having("none")
+
+
+def test_a_small_job_runs_beside_priority_work_that_has_filled_the_pool():
+    inside = batch("big", memory="600Mi"), batch("db", memory="232Mi")
+    on = node(2, "1973Mi", used=amounts(0, "450Mi"))
+    usage = {"db": using("100m", "135Mi")}
+    rig = Rig(*inside, priority("urgent", memory="1200Mi"), on=on, usage=usage).wait(5)
+    rig.usage["urgent"] = using(1, "700Mi")
+    assert rig.wait(5).wait(5).having("pause") == {"big"}
+    assert rig.add(batch("small", memory="8Mi", **QUEUED)).verdict("small") == "none backfill"
+    assert rig.start("small").wait(5).having("pause") == {"big"}
+
+
+def test_the_memory_of_a_pod_that_stock_would_preempt_is_not_joined_to_lent_cpu():
+    """Each pod that came in that way would be paused, and so leave its CPU to the next."""
+    inside = priority("camera", cpu=3, memory="1Gi"), batch("a", cpu=2, memory="6Gi")
+    rig = Rig(*inside, usage={"camera": using(0, "1Gi")}).wait(60)
+    assert rig.add(batch("b", cpu=2, memory="6Gi", **QUEUED)).verdict("b") == "queue no-room"
 
 
 @pytest.mark.parametrize(("count", "asks"), [(8, {"cpu": 1}), (200, {"cpu": "10m"})])
