@@ -23,7 +23,7 @@ def test_cgroup_v1_is_refused_with_the_boot_option(box):
     as_found = box.files()
     done = box.k3sprio("install --yes")
     assert done.returncode == 1
-    assert "Add systemd.unified_cgroup_hierarchy=1" in done.stderr
+    assert "Remove systemd.unified_cgroup_hierarchy=0" in done.stderr
     assert box.files() == as_found
 
 
