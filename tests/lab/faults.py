@@ -252,9 +252,7 @@ def config_map_faulty(stage):
 def loan_taken_back(stage):
     if not stage.urgent:
         stage.move_on()
-    urgent, explain = stage.urgent.wait_loaded(), stage.lab.service.explain
-    # What an earlier burst took is not lent again for a while.
-    wait_for(lambda: explain(stage.jvm)["uncharged"]["memory_bytes"], REACTION_S, "it to settle")
+    urgent = stage.urgent.wait_loaded()
     before = urgent.ask("/burst/480")["bursts"]
     wait_for(lambda: urgent.ask(timeout_s=60)["bursts"] > before, 120, "its whole request")
     yield
