@@ -15,7 +15,7 @@ def paused(lab):
     lab.run(f"groupadd -f k3sprio && useradd -G k3sprio {MEMBER}")
     try:
         lab.swap_on(512)
-        lab.service.start()
+        lab.service.start({"metrics": {"pods": True}})
         ns = lab.namespace()
         batch = ns.start(pods.batch("train", pods.worker(mib=50), annotations=PAUSE))
         ns.start(pods.priority("urgent"))
