@@ -78,7 +78,8 @@ def test_priority_work_gets_that_memory_with_no_writes(lab, ns, reader, episode)
 
 def test_a_restarted_service_finds_the_copies_and_makes_none_again(lab, reader, usual_sleep):
     wait_copied(lab, reader)
-    assert lab.run(KHUGEPAGED_SLEEP) != usual_sleep
+    # It wakes while a pod's memory is on its way back.
+    wait_for(lambda: lab.run(KHUGEPAGED_SLEEP) != usual_sleep, REACTION_S, "khugepaged to sleep")
     before = lab.swapped_mib()
 
     lab.service.signal("KILL")
